@@ -1,0 +1,53 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test test-fast test-full lint format crds lock
+
+demo: $(VENV)/.command  ## Train on a local cluster through an eviction. ARGS=--keep leaves it running.
+	$(BIN)/keepstep demo $(ARGS)
+
+test: lint  ## Linters, then the unit, integration and end-to-end tests.
+	$(BIN)/pytest -m "not slow"
+
+test-fast: lint  ## Linters and unit tests.
+	$(BIN)/pytest tests/unit
+
+test-full: lint  ## Everything, the slow cases too.
+	$(BIN)/pytest
+
+lint: $(VENV)/.development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.development
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+crds: $(VENV)/.development  ## Write the CRD again from the typed models.
+	$(BIN)/python -m keepstep_operator.resource.crd crds/trainingjobs.yaml charts/keepstep/files/trainingjobs.yaml
+
+# Each image has a lock of its own, so that a new linter does not rebuild TensorFlow's layer.
+LOCK := uv pip compile --quiet --no-header --no-annotate --universal
+extra = $(PYTHON) -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$(1)'], sep='\n')"
+lock:  ## Pin the dependencies again. Needs uv and Python 3.11.
+	$(LOCK) --python-version 3.10 --all-extras pyproject.toml -o constraints.txt
+	$(call extra,operator) | $(LOCK) --python-version 3.11 -c constraints.txt - -o operator/requirements.txt
+	$(call extra,tensorflow) | $(LOCK) --python-version 3.10 -c constraints.txt - -o worker_image/requirements.txt
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null \
+		|| { echo "Keepstep needs Python 3.10 or later: install it, or name it with 'make PYTHON=...'." >&2; exit 1; }
+	@$(PYTHON) -m venv $(VENV) >/dev/null 2>&1 \
+		|| { echo "Python cannot make a virtual environment: install it with 'apt-get install python3-venv'." >&2; exit 1; }
+
+$(VENV)/.command: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.development: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[operator,tensorflow,dev]'
+	@touch $@

@@ -1,0 +1,1 @@
+"""The `keepstep` command and the local cluster."""

@@ -1,0 +1,1 @@
+"""Exact, resumable distributed training."""
