@@ -1,0 +1,1 @@
+"""A two-node Kubernetes cluster on this machine, with Keepstep installed."""
