@@ -1,0 +1,72 @@
+{{- $name := printf "%s-operator" (include "keepstep.name" .) -}}
+{{- $storage := include "keepstep.storage" . | fromYaml -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "keepstep.labels" . | nindent 4 }}
+    app.kubernetes.io/component: operator
+spec:
+  # Running jobs need no operator, so a short gap is better than two at once.
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels:
+      {{- include "keepstep.selector" . | nindent 6 }}
+      app.kubernetes.io/component: operator
+  template:
+    metadata:
+      labels:
+        {{- include "keepstep.labels" . | nindent 8 }}
+        app.kubernetes.io/component: operator
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9090"
+    spec:
+      serviceAccountName: {{ $name }}
+      # The links of a Service named keepstep-something would pass for the operator's settings.
+      enableServiceLinks: false
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      securityContext:
+        {{- include "keepstep.podSecurity" . | nindent 8 }}
+      containers:
+        - name: operator
+          image: {{ include "keepstep.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [python, -m, keepstep_operator]
+          env:
+            # kopf looks up the user's name.
+            - {name: USER, value: keepstep}
+            - {name: KEEPSTEP_AGENT_IMAGE, value: {{ include "keepstep.image" . | quote }}}
+            {{- range $key, $suffix := dict "url" "URL" "endpoint" "ENDPOINT" "region" "REGION" "secretName" "SECRET" }}
+            {{- with get $storage $key }}
+            - {name: KEEPSTEP_STORAGE_{{ $suffix }}, value: {{ quote . }}}
+            {{- end }}
+            {{- end }}
+          ports:
+            - {name: health, containerPort: 8080}
+            - {name: metrics, containerPort: 9090}
+          startupProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 120
+          readinessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 5
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            {{- include "keepstep.containerSecurity" . | nindent 12 }}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: tmp, emptyDir: {}}

@@ -1,0 +1,177 @@
+"""The chart, installed by the real Helm into a real API server."""
+
+import json
+import shutil
+
+import pytest
+import yaml
+
+from keepstep_client import assets
+from keepstep_client.errors import CommandError
+from keepstep_client.local.commands import run, succeeds
+from tests.servers import api_server
+
+CHART = assets.path("charts/keepstep")
+CRD = "crd/trainingjobs.keepstep.dev"
+NAMESPACE = "keepstep-system"
+MINIO = "minio.enabled=true"
+
+
+class Release:
+    def __init__(self, env):
+        self.env = env
+
+    def kubectl(self, *arguments, namespace=NAMESPACE, stdin=""):
+        return run("kubectl", f"--namespace={namespace}", *arguments, env=self.env, stdin=stdin)
+
+    def get(self, name, namespace=NAMESPACE):
+        return json.loads(self.kubectl("get", name, "--output=json", namespace=namespace))
+
+    def helm(self, *arguments):
+        return run("helm", f"--namespace={NAMESPACE}", *arguments, env=self.env)
+
+    def install(self, *values, chart=CHART):
+        return self.helm("upgrade", "--install", "keepstep", chart, *(f"--set={value}" for value in values))
+
+    def uninstall(self):
+        self.helm("uninstall", "keepstep")
+
+    def operator_settings(self):
+        (container,) = self.get("deployment/keepstep-operator")["spec"]["template"]["spec"]["containers"]
+        return {
+            each["name"]: each["value"] for each in container["env"] if each["name"].startswith("KEEPSTEP")
+        }
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    with api_server(tmp_path_factory.mktemp("api")) as server:
+        release = Release(server.env)
+        for namespace in (NAMESPACE, "research", "bystander"):
+            release.kubectl("create", "namespace", namespace)
+        release.kubectl("label", "namespace", NAMESPACE, "pod-security.kubernetes.io/enforce=restricted")
+        yield release
+
+
+def test_chart_passes_lint(release):
+    release.helm("lint", "--strict", CHART, f"--set={MINIO}")
+
+
+@pytest.mark.parametrize("deployment", ["keepstep-operator", "keepstep-minio"])
+def test_pods_pass_restricted_admission(release, deployment):
+    release.install(MINIO)
+    spec = release.get(f"deployment/{deployment}")["spec"]["template"]["spec"]
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "probe"}, "spec": spec}
+    release.kubectl("create", "--dry-run=server", "--filename=-", stdin=json.dumps(pod))
+
+    del spec["securityContext"]
+    with pytest.raises(CommandError, match="violates PodSecurity"):
+        release.kubectl("create", "--dry-run=server", "--filename=-", stdin=json.dumps(pod))
+
+
+def test_operator_may_manage_pods_but_not_read_secrets(release):
+    release.install(MINIO)
+    account = f"--as=system:serviceaccount:{NAMESPACE}:keepstep-operator"
+
+    def may(*action, namespace="default"):
+        return succeeds(
+            "kubectl", "auth", "can-i", *action, account, f"--namespace={namespace}", env=release.env
+        )
+
+    assert may("create", "pods")
+    assert may("update", "trainingjobs", "--subresource=status")
+    assert not may("update", "trainingjobs")
+    assert not may("create", "pods", "--subresource=exec")
+    for namespace in ("default", NAMESPACE):
+        assert not any(may(verb, "secrets", namespace=namespace) for verb in ("get", "list", "watch"))
+
+
+def test_helm_upgrades_the_crd_and_keeps_it_on_uninstall(release, tmp_path):
+    release.install()
+    newer = shutil.copytree(CHART, tmp_path / "keepstep")
+    file = newer / "files/trainingjobs.yaml"
+    crd = yaml.safe_load(file.read_text())
+    field = {"type": "string", "description": "Braces are not a template: {{ .Values }}"}
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]["added"] = (
+        field
+    )
+    file.write_text(yaml.safe_dump(crd))
+
+    release.install(chart=newer)
+    release.uninstall()
+
+    schema = release.get(CRD)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    assert schema["properties"]["spec"]["properties"]["added"] == field
+
+
+def test_minio_credentials_and_volume_survive_upgrade_and_reinstall(release):
+    release.install(MINIO)
+    keys = release.get("secret/keepstep-storage", "default")["data"]
+    assert set(keys) == {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"}
+
+    release.install(MINIO, "image.tag=newer")
+    assert release.get("secret/keepstep-storage", "default")["data"] == keys
+
+    release.uninstall()
+    assert "deletionTimestamp" not in release.get("pvc/keepstep-minio")["metadata"]
+    release.install(MINIO)
+    assert release.get("secret/keepstep-storage", "default")["data"] == keys
+    assert release.get("secret/keepstep-minio")["data"] == keys
+
+
+def test_minio_credentials_go_only_to_the_named_namespaces(release):
+    release.install(MINIO)
+    release.install(MINIO, f"minio.jobNamespaces={{research,{NAMESPACE}}}")
+    copies = release.kubectl(
+        "get",
+        "secrets",
+        "--all-namespaces",
+        "--field-selector=metadata.name=keepstep-storage",
+        "--output=jsonpath={.items[*].metadata.namespace}",
+    )
+    assert set(copies.split()) == {"research", NAMESPACE}
+
+
+@pytest.mark.parametrize(
+    ("values", "storage"),
+    [
+        ([], {}),
+        (
+            [MINIO],
+            {
+                "URL": "s3://keepstep",
+                "ENDPOINT": "http://keepstep-minio.keepstep-system.svc:9000",
+                "SECRET": "keepstep-storage",
+            },
+        ),
+        (
+            ["storage.url=s3://team/runs", "storage.region=eu-west-1", "storage.secretName=s3"],
+            {"URL": "s3://team/runs", "REGION": "eu-west-1", "SECRET": "s3"},
+        ),
+    ],
+    ids=["none", "minio", "own"],
+)
+def test_default_storage_reaches_the_operator(release, values, storage):
+    notes = release.install("image.repository=registry.example/operator", "image.tag=7", *values)
+    assert release.operator_settings() == {
+        "KEEPSTEP_AGENT_IMAGE": "registry.example/operator:7",
+        **{f"KEEPSTEP_STORAGE_{name}": value for name, value in storage.items()},
+    }
+    assert ("WARNING" in notes) == (not storage)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (["storage.url=s3://team"], "storage.url needs storage.secretName"),
+        (["storage.url=s3://team", "storage.secretName=s3", MINIO], "set only one"),
+        (["storage.secretName=s3"], "storage.url is empty"),
+        (["storage.url=gs://team", "storage.secretName=s3"], "/storage/url"),
+        (["storage.url=s3://team", "storage.secretName=s3", "storage.endpoint=s3:9000"], "/storage/endpoint"),
+        ([MINIO, "minio.bucket=Not_A_Bucket"], "/minio/bucket"),
+        (["minio.enable=true"], "'enable' not allowed"),
+    ],
+)
+def test_bad_values_are_refused(release, values, message):
+    with pytest.raises(CommandError, match=message):
+        release.install(*values)
