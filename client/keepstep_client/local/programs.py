@@ -118,6 +118,14 @@ CONTAINERS = CondaPrograms(
 )
 SYSTEM = DebianPrograms(
     "system",
-    packages=("containerd", "catatonit", "nftables", "iproute2", "mmdebstrap", "debian-archive-keyring"),
+    packages=(
+        "containerd",
+        "catatonit",
+        "nftables",
+        "iproute2",
+        "netavark",
+        "mmdebstrap",
+        "debian-archive-keyring",
+    ),
     executables=("containerd", "containerd-shim-runc-v2", "ctr", "catatonit", "nft", "ip", "mmdebstrap"),
 )

@@ -1,0 +1,74 @@
+"""Turns a bare cluster into one that runs TrainingJobs. It is the same for both back ends."""
+
+import json
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from keepstep_client import assets
+from keepstep_client.errors import CommandError, KeepstepError
+from keepstep_client.local.backend import Cluster
+from keepstep_client.local.commands import Report, run, succeeds, tail, wait_until
+
+NAMESPACE = "keepstep-system"
+RELEASE = "keepstep"
+
+_GPUS = {"nvidia.com/gpu": "2"}
+_READY_SECONDS = 300
+_IN_NAMESPACE = f"--namespace={NAMESPACE}"
+
+
+def install(cluster: Cluster, env: Mapping[str, str], report: Report) -> None:
+    # No device plugin stands behind these: the scheduler counts them, and a pod gets no device.
+    status = json.dumps({"status": {"capacity": _GPUS, "allocatable": _GPUS}})
+    run("kubectl", "patch", "nodes", *cluster.nodes, "--subresource=status", f"--patch={status}", env=env)
+
+    report("Installing Prometheus")
+    prometheus = Path(__file__).with_name("prometheus.yaml").read_text()
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": labels}}
+    documents = [
+        *map(json.dumps, (namespace, *cluster.manifests)),
+        prometheus.replace("PROMETHEUS_IMAGE", cluster.prometheus_image),
+    ]
+    # The comment makes kubectl read the stream as YAML, although JSON comes first.
+    stream = "\n---\n".join(("# keepstep", *documents))
+    run("kubectl", "apply", "--server-side", "--force-conflicts", "--filename=-", stdin=stream, env=env)
+
+    _install_chart(cluster, env, report)
+    report("Waiting for the operator, MinIO and Prometheus")
+    _wait_until_ready(env)
+
+
+def _install_chart(cluster: Cluster, env: Mapping[str, str], report: Report) -> None:
+    repository, _, tag = cluster.operator_image.rpartition(":")
+    values = {
+        "image.repository": repository,
+        "image.tag": tag,
+        "minio.enabled": "true",
+        **cluster.chart_values,
+    }
+    settings = ",".join(f"{name}={value}" for name, value in values.items())
+    chart = assets.path("charts/keepstep")
+    command = ("helm", "upgrade", "--install", RELEASE, str(chart), _IN_NAMESPACE, "--set", settings)
+    # An interrupted Helm leaves its record pending, and refuses every later upgrade.
+    pending = f"--selector=owner=helm,name={RELEASE},status in (pending-install,pending-upgrade)"
+    run("kubectl", "delete", "secrets", pending, _IN_NAMESPACE, env=env)
+    report(shlex.join(command))
+    run(*command, "--force-conflicts", env=env)  # undoes edits by hand, such as scaling the operator down
+
+
+def _wait_until_ready(env: Mapping[str, str]) -> None:
+    timeout = f"--timeout={_READY_SECONDS}s"
+    run("kubectl", "wait", "nodes", "--all", "--for=condition=Ready", timeout, env=env)
+    try:
+        run("kubectl", "rollout", "status", "deployments", _IN_NAMESPACE, timeout, env=env)
+    except CommandError as error:
+        pods = tail(run("kubectl", "get", "pods", _IN_NAMESPACE, env=env))
+        advice = f'After `eval "$(keepstep local env)"`, `kubectl {_IN_NAMESPACE} logs POD` tells why.'
+        raise KeepstepError(f"Not all pods became ready:\n{pods}\n{advice}") from error
+    wait_until(
+        lambda: succeeds("kubectl", "get", "serviceaccount", "default", "--namespace=default", env=env),
+        seconds=_READY_SECONDS,
+        otherwise="The namespace `default` got no ServiceAccount: run `keepstep local down`, then try again.",
+    )

@@ -1,0 +1,98 @@
+"""Gets the built images onto the nodes, without moving a layer that is already there.
+
+Unpacking TensorFlow is the slow part of a start. So it is done once, into a seed: a containerd root that
+stays in the cache. A new node begins with hard links to the seed's files.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from keepstep_client.local import cache
+from keepstep_client.local.commands import Report, run, wait_until
+from keepstep_client.local.native import builder
+from keepstep_client.local.native.oci import Image
+from keepstep_client.local.native.sandbox import Sandbox
+from keepstep_client.local.native.topology import log, search_path
+
+_SEED_CONFIGURATION = (
+    'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]\n'
+)
+
+
+def seed_sandbox() -> Sandbox:
+    return Sandbox(cache.cluster_folder() / "seed.pid")
+
+
+def load(images: Mapping[str, Image], socket: Path) -> list[str]:
+    """Makes a running containerd hold `images`, and returns the names of those that it lacked."""
+    present = _images(socket)
+    missing = {name: image for name, image in images.items() if present.get(_full(name)) != image.digest}
+    if missing:
+        archive = cache.cluster_folder() / "images.tar"
+        held = _ctr(socket, "content", "list", "--quiet").split()
+        builder.layout().export(
+            {_full(name): image for name, image in missing.items()}, archive, without=held
+        )
+        _ctr(socket, "images", "import", str(archive))
+        archive.unlink()
+    return list(missing)
+
+
+def update_seed(images: Mapping[str, Image], report: Report) -> None:
+    contents = json.dumps({name: image.digest for name, image in images.items()}, sort_keys=True)
+    record = _seed() / "contents.json"
+    if not record.exists():  # an update was cut short, so an image may be named but not unpacked
+        cache.remove(_seed())
+    elif record.read_text() == contents:
+        return
+    report("Unpacking the images")
+    record.unlink(missing_ok=True)
+    folder = cache.cluster_folder() / "seed"
+    socket = folder / "containerd.sock"
+    command = [
+        "containerd",
+        f"--config={cache.write(folder / 'containerd.toml', _SEED_CONFIGURATION)}",
+        f"--root={_seed() / 'root'}",
+        f"--state={folder}",
+        f"--address={socket}",
+    ]
+    seed_sandbox().start(command, path=search_path(), log=log("seed"))
+    try:
+        wait_until(socket.exists, seconds=60, otherwise=f"containerd did not start; see {log('seed')}.")
+        load(images, socket)
+        if stale := _images(socket).keys() - map(_full, images):
+            _ctr(socket, "images", "remove", "--sync", *stale)
+    finally:
+        seed_sandbox().stop()
+    os.sync()  # the record must not reach the disk before the files do
+    cache.write(record, contents)
+
+
+def copy_seed(root: Path) -> None:
+    root.parent.mkdir(parents=True, exist_ok=True)
+    run("cp", "--archive", "--link", _seed() / "root", root)
+    # containerd changes nothing in place but its databases.
+    for database in root.glob("*/*.db"):
+        database.unlink()
+        shutil.copy(_seed() / "root" / database.relative_to(root), database)
+
+
+def _seed() -> Path:
+    return cache.root() / "images" / "seed"
+
+
+def _full(name: str) -> str:
+    """The kubelet looks a short name up under the default registry."""
+    return f"docker.io/{name}"
+
+
+def _images(socket: Path) -> dict[str, str]:
+    rows = (line.split() for line in _ctr(socket, "images", "list").splitlines()[1:])
+    return {name: digest for name, _, digest, *_ in rows}
+
+
+def _ctr(socket: Path, *arguments: str) -> str:
+    return run("ctr", f"--address={socket}", "--namespace=k8s.io", *arguments, env={"PATH": search_path()})
