@@ -1,0 +1,106 @@
+"""The volume that a pod's containers share. Every file in it has a single writer."""
+
+from __future__ import annotations
+
+import os
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+from keepstep.protocol import names
+from keepstep.protocol.records import Assignment, Progress, R, Record, Report, StoreState
+
+LIBRARY = "library"
+LAUNCHER = "keepstep_launch.py"
+# A file in a checkpoint whose state is not that of a step boundary: it is stored, never resumed from.
+NOT_RESUMABLE = "not-resumable"
+
+# The kubelet keeps 4 KiB of a termination message, and less in a pod of more than three containers.
+REPORT_BYTES = 3000
+REPORTED_METRICS = 12
+
+
+class AttemptFolder:
+    def __init__(self, pod_dir: Path, attempt: int) -> None:
+        self.path = pod_dir / "attempts" / str(attempt)
+        # Written by the agent.
+        self.store_state = self.path / "store.json"
+        self.restored = self.path / "restored"
+        # Written by the library. The agent empties the outbox.
+        self.progress = self.path / "progress.json"
+        self.outbox = self.path / "outbox"
+        # Written by the launcher before it sends SIGTERM: the pod is going away, or only the process.
+        self.leaving = self.path / "leaving"
+        self.staying = self.path / "staying"
+
+    @classmethod
+    def from_environment(cls) -> AttemptFolder:
+        return cls(Path(os.environ[names.POD_DIR]), int(os.environ[names.ATTEMPT]))
+
+    def report(self) -> Report:
+        # The agent records a commit before it empties the outbox, so read in the opposite order.
+        stored = not saved_checkpoints(self.outbox)
+        store = read_record(self.store_state, StoreState) or StoreState()
+        report = Report(
+            resumed_step=store.resumed_step,
+            checkpoint=store.checkpoint,
+            storage_error=store.error,
+            stored=stored,
+        )
+        progress = read_record(self.progress, Progress)
+        if progress is None:
+            return report
+        losses_first = sorted(progress.metrics.items(), key=lambda item: item[0] not in ("loss", "val_loss"))
+        return replace(
+            report,
+            activity=progress.activity,
+            step=progress.step,
+            total_steps=progress.total_steps,
+            metrics=dict(losses_first[:REPORTED_METRICS]),
+            first_step_time=progress.first_step_time,
+            last_step_time=progress.last_step_time,
+        )
+
+
+def saved_checkpoints(folder: Path) -> list[Path]:
+    """The complete checkpoints in a local folder, oldest first. One is complete once named by its step."""
+    if not folder.is_dir():
+        return []
+    return sorted((path for path in folder.iterdir() if path.name.isdecimal()), key=lambda p: int(p.name))
+
+
+def resumable(checkpoint: Path) -> bool:
+    return not (checkpoint / NOT_RESUMABLE).exists()
+
+
+def read_record(path: Path, kind: type[R]) -> R | None:
+    try:
+        text = path.read_bytes()
+    except FileNotFoundError:
+        return None
+    return kind.from_json(text) if text else None
+
+
+def write_record(path: Path, record: Record) -> None:
+    """Replace the file in one move, readable by the other container's user whatever the umask."""
+    draft = path.with_name(f".{path.name}.{threading.get_ident()}")
+    draft.write_text(record.to_json(), encoding="utf-8")
+    draft.chmod(0o644)
+    draft.replace(path)
+
+
+def read_assignment() -> Assignment | None:
+    return read_record(Path(os.environ[names.ASSIGNMENT_FILE]), Assignment)
+
+
+def write_termination_message(report: Report) -> None:
+    """Leave the report for the operator, shortened so that the kubelet's cut cannot break its JSON."""
+    while len(report.to_json().encode()) > REPORT_BYTES:
+        if report.metrics and len(report.log_tail) < REPORT_BYTES // 3:
+            report = replace(report, metrics={})
+        elif report.log_tail:
+            report = replace(report, log_tail=report.log_tail[len(report.log_tail) // 20 + 1 :])
+        else:
+            report = replace(report, storage_error=(report.storage_error or "")[:300])
+            break
+    Path(os.environ[names.REPORT_FILE]).write_text(report.to_json(), encoding="utf-8")

@@ -1,0 +1,136 @@
+"""The JSON records that the parts exchange. Times are seconds since the epoch."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field, fields
+from typing import Final, TypeVar
+
+from keepstep.protocol import names
+
+R = TypeVar("R", bound="Record")
+
+MAX_METRICS = 64
+MAX_METRIC_NAME = 63
+STEP_DURATION_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
+
+
+@dataclass(frozen=True)
+class Record:
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), separators=(",", ":"), ensure_ascii=False)
+
+    @classmethod
+    def from_json(cls: type[R], text: str | bytes) -> R:
+        known = {each.name for each in fields(cls)}
+        return cls(**{name: value for name, value in json.loads(text).items() if name in known})
+
+
+class Action:
+    PREPARE: Final = "Prepare"
+    START: Final = "Start"
+    STOP: Final = "Stop"
+
+
+@dataclass(frozen=True)
+class Assignment(Record):
+    """What the operator wants of a pod. It travels as an annotation and arrives as a file."""
+
+    attempt: int
+    action: str
+    cluster: dict[str, list[str]] = field(default_factory=dict)
+    # The job has stored a checkpoint before, so an empty store is a fault and no fresh start.
+    checkpointed: bool = False
+    grace_seconds: int = 30
+
+
+def peer_variables(cluster: dict[str, list[str]], role: str, index: int) -> dict[str, str]:
+    """The variables that tell a script who it is among its peers."""
+    workers = cluster[names.WORKER]
+    return {
+        names.TF_CONFIG: json.dumps({"cluster": cluster, "task": {"type": role, "index": index}}),
+        names.RANK: str(index),
+        names.WORLD_SIZE: str(len(workers)),
+        names.LEADER_ADDRESS: workers[0],
+    }
+
+
+class Activity:
+    STARTING: Final = "Starting"  # in `init`, or after it and before the first stage
+    TRAINING: Final = "Training"  # in a stage: there may be work that is not saved
+    IDLE: Final = "Idle"  # between stages, or after the last
+    STOPPED: Final = "Stopped"
+    PEER_LOST: Final = "PeerLost"
+    RAISED: Final = "Raised"
+
+
+@dataclass(frozen=True)
+class Progress(Record):
+    """What the library has done in this attempt."""
+
+    activity: str = Activity.STARTING
+    step: int | None = None
+    total_steps: int | None = None
+    # As text, because JSON has no NaN.
+    metrics: dict[str, str] = field(default_factory=dict)
+    examples: int = 0
+    first_step_time: float | None = None
+    last_step_time: float | None = None
+    # One count for each of STEP_DURATION_BOUNDS and one for the rest; not cumulative.
+    duration_counts: list[int] = field(default_factory=list)
+    duration_sum: float = 0.0
+
+
+@dataclass(frozen=True)
+class StoreState(Record):
+    """What the agent has done in this attempt."""
+
+    # Set once the resume point is in the pod and the script may start.
+    resumed_step: int | None = None
+    writer: int = 0
+    checkpoint: str | None = None
+    checkpoint_time: float | None = None
+    error: str | None = None
+    # Waiting will not cure `error`.
+    fatal: bool = False
+
+
+class Outcome:
+    FINISHED: Final = "Finished"
+    STOPPED: Final = "Stopped"
+    PEER_LOST: Final = "PeerLost"
+    FAILED: Final = "Failed"
+
+
+@dataclass(frozen=True)
+class Report(Record):
+    """A pod's account of its attempt: the agent's `/status`, and both termination messages."""
+
+    activity: str | None = None
+    step: int | None = None
+    total_steps: int | None = None
+    metrics: dict[str, str] = field(default_factory=dict)
+    first_step_time: float | None = None
+    last_step_time: float | None = None
+    resumed_step: int | None = None
+    checkpoint: str | None = None
+    storage_error: str | None = None
+    # Nothing that the script saved still waits for its commit.
+    stored: bool = False
+    # The rest comes only from a launcher whose process has ended.
+    outcome: str | None = None
+    ended_at: float | None = None
+    log_tail: str = ""
+
+
+def outcome_of(exit_code: int, activity: str | None, told_to_stop: bool) -> str:
+    """Judge a process's end. Exit code 0 alone proves nothing: a shell or a signal trap can forge it."""
+    if activity == Activity.RAISED:
+        return Outcome.FAILED
+    if told_to_stop or activity == Activity.STOPPED:
+        return Outcome.STOPPED
+    if activity == Activity.PEER_LOST:
+        return Outcome.PEER_LOST
+    if exit_code != 0 or activity == Activity.TRAINING:
+        return Outcome.FAILED
+    return Outcome.FINISHED
