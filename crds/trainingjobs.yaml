@@ -1,0 +1,556 @@
+# Generated from keepstep_operator.resource by `make crds`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: trainingjobs.keepstep.dev
+spec:
+  group: keepstep.dev
+  scope: Namespaced
+  names:
+    kind: TrainingJob
+    plural: trainingjobs
+    singular: trainingjob
+    shortNames:
+    - tj
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Workers
+      type: integer
+      jsonPath: .spec.roles.worker.replicas
+    - name: Step
+      type: integer
+      jsonPath: .status.progress.step
+    - name: Loss
+      type: string
+      jsonPath: .status.progress.metrics.loss
+    - name: Checkpoint
+      type: integer
+      jsonPath: .status.checkpoint.step
+    - name: Restarts
+      type: integer
+      jsonPath: .status.restarts
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: A distributed TensorFlow training run that resumes after it loses a pod.
+        type: object
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What to run.
+            properties:
+              roles:
+                properties:
+                  worker:
+                    properties:
+                      replicas:
+                        description: How many pods play this role.
+                        maximum: 1000
+                        minimum: 1
+                        type: integer
+                        default: 1
+                      gpus:
+                        description: GPUs for each pod. Becomes the trainer container's nvidia.com/gpu limit.
+                        maximum: 64
+                        minimum: 0
+                        type: integer
+                        default: 0
+                      template:
+                        description: A pod template. The trainer is the container named trainer, else tensorflow,
+                          else the first.
+                        properties:
+                          metadata:
+                            properties:
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                type: object
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                type: object
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          spec:
+                            properties:
+                              containers:
+                                items:
+                                  properties:
+                                    name:
+                                      maxLength: 63
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: names that start with keepstep- are reserved
+                                        rule: '!self.startsWith(''keepstep-'')'
+                                    image:
+                                      minLength: 1
+                                      type: string
+                                    command:
+                                      items:
+                                        type: string
+                                      type: array
+                                    args:
+                                      items:
+                                        type: string
+                                      type: array
+                                    env:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                    resources:
+                                      properties:
+                                        limits:
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        requests:
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    securityContext:
+                                      properties:
+                                        runAsUser:
+                                          format: int64
+                                          type: integer
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    volumeMounts:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          mountPath:
+                                            type: string
+                                        required:
+                                        - name
+                                        - mountPath
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                  required:
+                                  - name
+                                  - image
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 64
+                                minItems: 1
+                                type: array
+                              initContainers:
+                                items:
+                                  properties:
+                                    name:
+                                      maxLength: 63
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: names that start with keepstep- are reserved
+                                        rule: '!self.startsWith(''keepstep-'')'
+                                    image:
+                                      minLength: 1
+                                      type: string
+                                    command:
+                                      items:
+                                        type: string
+                                      type: array
+                                    args:
+                                      items:
+                                        type: string
+                                      type: array
+                                    env:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                    resources:
+                                      properties:
+                                        limits:
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        requests:
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    securityContext:
+                                      properties:
+                                        runAsUser:
+                                          format: int64
+                                          type: integer
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    volumeMounts:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          mountPath:
+                                            type: string
+                                        required:
+                                        - name
+                                        - mountPath
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                  required:
+                                  - name
+                                  - image
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 64
+                                type: array
+                              volumes:
+                                items:
+                                  properties:
+                                    name:
+                                      maxLength: 63
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: names that start with keepstep- are reserved
+                                        rule: '!self.startsWith(''keepstep-'')'
+                                  required:
+                                  - name
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 256
+                                type: array
+                              securityContext:
+                                properties:
+                                  runAsUser:
+                                    format: int64
+                                    type: integer
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              terminationGracePeriodSeconds:
+                                format: int64
+                                minimum: 0
+                                type: integer
+                              restartPolicy:
+                                maxLength: 16
+                                type: string
+                                x-kubernetes-validations:
+                                - message: 'must be Never or left out: Keepstep restarts the pods'
+                                  rule: self == 'Never'
+                            required:
+                            - containers
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - spec
+                        type: object
+                    required:
+                    - template
+                    type: object
+                    description: The pods that train in step with each other. Worker 0 is the leader.
+                required:
+                - worker
+                type: object
+                description: The job's pods, by role.
+              parameters:
+                additionalProperties:
+                  maxLength: 1024
+                  type: string
+                description: Text for the script, as run.parameters and as KEEPSTEP_PARAM_<NAME>. Quote numbers.
+                maxProperties: 64
+                type: object
+                x-kubernetes-validations:
+                - message: names must be lower-case letters, digits and _, starting with a letter
+                  rule: self.all(name, name.matches('^[a-z][a-z0-9_]{0,62}$'))
+                default: {}
+              checkpoints:
+                properties:
+                  storage:
+                    properties:
+                      url:
+                        description: s3://bucket/prefix. A run lives under <prefix>/<namespace>/<run>/.
+                        maxLength: 512
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must look like s3://bucket or s3://bucket/prefix, in letters, digits and _.=-
+                          rule: self.matches('^s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[A-Za-z0-9_=-][A-Za-z0-9_.=-]*)*/?$')
+                      endpoint:
+                        maxLength: 300
+                        type: string
+                        description: The S3 server's URL. Without it, Amazon S3.
+                        x-kubernetes-validations:
+                        - message: must look like https://host or http://host:port, without a path
+                          rule: self.matches('^https?://[^/@?# ]+/?$')
+                      region:
+                        maxLength: 63
+                        type: string
+                        description: The bucket's region. Without it, the server is asked.
+                      secretName:
+                        description: A Secret in the job's namespace with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - url
+                    - secretName
+                    type: object
+                    description: Where checkpoints go. Without it, the storage that Keepstep was installed with.
+                  everySteps:
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                    description: Save after every so many steps.
+                  everySeconds:
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                    description: Save after every so many seconds. With neither interval set, Keepstep chooses one.
+                type: object
+                x-kubernetes-validations:
+                - message: set everySteps or everySeconds, not both
+                  rule: '!(has(self.everySteps) && has(self.everySeconds))'
+                - fieldPath: .storage
+                  message: cannot change, since the job would lose its checkpoints; create a new job
+                  rule: has(self.storage) == has(oldSelf.storage) && (!has(self.storage) || self.storage == oldSelf.storage)
+                description: Where and how often the job saves.
+                default: {}
+              launcher:
+                description: Auto wraps the trainer's command, when it has one, in Keepstep's launcher, which needs
+                  Python in the image. None leaves the command alone.
+                enum:
+                - Auto
+                - None
+                type: string
+                default: Auto
+              backoffLimit:
+                description: How many of its own failures the job survives. Preemptions do not count.
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+                default: 3
+            required:
+            - roles
+            type: object
+          status:
+            description: How it is going.
+            properties:
+              phase:
+                description: A summary of the conditions.
+                enum:
+                - Pending
+                - Running
+                - Restarting
+                - Succeeded
+                - Failed
+                type: string
+              conditions:
+                description: The job's state in detail.
+                items:
+                  properties:
+                    type:
+                      description: Running, Succeeded, Failed or Checkpointing.
+                      type: string
+                    status:
+                      description: Whether the condition holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this is about.
+                      type: integer
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  - observedGeneration
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation of the spec that this status is about.
+                type: integer
+              updateTime:
+                format: date-time
+                type: string
+                description: When this status was written.
+              attempt:
+                description: The current attempt, counted from 1.
+                type: integer
+              restarts:
+                description: How often the job was restarted.
+                type: integer
+              restartsByCause:
+                additionalProperties:
+                  type: integer
+                description: The restarts, by their first cause.
+                type: object
+              preemptions:
+                description: Attempts that ended because a pod was taken away.
+                type: integer
+              failures:
+                description: Attempts that ended by the job's own fault. These count against backoffLimit.
+                type: integer
+              progress:
+                properties:
+                  step:
+                    description: Steps finished, counted through all stages.
+                    type: integer
+                  totalSteps:
+                    type: integer
+                    description: The step at which the current stage ends.
+                  metrics:
+                    additionalProperties:
+                      type: string
+                    description: The latest logged values, twelve at most.
+                    type: object
+                required:
+                - step
+                type: object
+                description: How far training has come. It lags by ten seconds or so.
+              checkpoint:
+                properties:
+                  step:
+                    description: The steps that it holds.
+                    type: integer
+                  url:
+                    description: Its folder in the store.
+                    type: string
+                required:
+                - step
+                - url
+                type: object
+                description: The latest committed checkpoint.
+              attempts:
+                description: The last ten attempts, oldest first, the current one included.
+                items:
+                  properties:
+                    number:
+                      description: Counted from 1.
+                      type: integer
+                    specHash:
+                      description: Identifies the spec that its pods were made from.
+                      type: string
+                    startTime:
+                      format: date-time
+                      type: string
+                      description: When its pods were told to start.
+                    endTime:
+                      format: date-time
+                      type: string
+                      description: When the operator saw it end.
+                    cause:
+                      type: string
+                      description: What ended it first, such as Evicted, Preempted, Deleted, Error or OOMKilled.
+                    message:
+                      type: string
+                      description: The cause, for people.
+                    pod:
+                      type: string
+                      description: The pod that it began with.
+                    exitCode:
+                      type: integer
+                      description: The exit code of that pod's trainer.
+                    logTail:
+                      type: string
+                      description: The end of that trainer's output.
+                    resumedStep:
+                      type: integer
+                      description: The step that it started from.
+                    lastStep:
+                      type: integer
+                      description: The last step that it is known to have finished.
+                    lostSteps:
+                      type: integer
+                      description: How many of its steps a later attempt had to do again.
+                    firstStepTime:
+                      format: date-time
+                      type: string
+                      description: When it finished its first step.
+                    lastStepTime:
+                      format: date-time
+                      type: string
+                      description: When it finished lastStep.
+                  required:
+                  - number
+                  - specHash
+                  type: object
+                type: array
+              agentImage:
+                description: The agent's image, which also brings the launcher and the library. Fixed at the first
+                  start.
+                type: string
+              storage:
+                properties:
+                  url:
+                    description: s3://bucket/prefix. A run lives under <prefix>/<namespace>/<run>/.
+                    maxLength: 512
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must look like s3://bucket or s3://bucket/prefix, in letters, digits and _.=-
+                      rule: self.matches('^s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[A-Za-z0-9_=-][A-Za-z0-9_.=-]*)*/?$')
+                  endpoint:
+                    maxLength: 300
+                    type: string
+                    description: The S3 server's URL. Without it, Amazon S3.
+                    x-kubernetes-validations:
+                    - message: must look like https://host or http://host:port, without a path
+                      rule: self.matches('^https?://[^/@?# ]+/?$')
+                  region:
+                    maxLength: 63
+                    type: string
+                    description: The bucket's region. Without it, the server is asked.
+                  secretName:
+                    description: A Secret in the job's namespace with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - url
+                - secretName
+                type: object
+                description: The storage in use. Fixed at the first start.
+            type: object
+        x-kubernetes-validations:
+        - rule: size(self.metadata.name) <= 40 && self.metadata.name.matches('^[a-z][-a-z0-9]*$')
+          message: 'metadata.name becomes part of host names: use at most 40 lower-case letters, digits and -, starting
+            with a letter'

@@ -1,0 +1,1 @@
+"""Builds the objects that a job owns, without a cluster."""

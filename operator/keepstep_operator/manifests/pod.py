@@ -1,0 +1,190 @@
+"""The user's template, plus the launcher, the agent and their volumes."""
+
+import copy
+import json
+from pathlib import PurePosixPath
+
+from keepstep.protocol import folder, names
+from keepstep.protocol.records import Action, Assignment, peer_variables
+from keepstep_operator.manifests import naming
+from keepstep_operator.manifests.naming import Slot
+from keepstep_operator.resource.base import Json
+from keepstep_operator.resource.job import TrainingJob
+
+GPU = "nvidia.com/gpu"
+POD_DIR = "/keepstep"
+ASSIGNMENT_DIR = "/keepstep-assignment"
+REPORT_FILE = "/dev/termination-log"
+AGENT_USER = 65532
+
+_VOLUMES: list[Json] = [
+    {"name": "keepstep-pod", "emptyDir": {}},
+    {
+        "name": "keepstep-assignment",
+        "downwardAPI": {
+            "items": [
+                {
+                    "path": "assignment",
+                    "fieldRef": {"fieldPath": f"metadata.annotations['{names.ASSIGNMENT_ANNOTATION}']"},
+                }
+            ]
+        },
+    },
+]
+_MOUNTS: list[Json] = [
+    {"name": "keepstep-pod", "mountPath": POD_DIR},
+    {"name": "keepstep-assignment", "mountPath": ASSIGNMENT_DIR, "readOnly": True},
+]
+
+
+def build_pod(job: TrainingJob, slot: Slot) -> Json:
+    """The pod for one slot of the job's current attempt."""
+    role = job.spec.roles.worker
+    template = copy.deepcopy(role.template)
+    spec = template["spec"]
+    name = naming.pod_name(job, slot, job.status.attempt)
+    trainer = _find_trainer(spec["containers"])
+    has_launcher = job.spec.launcher == "Auto" and bool(trainer.get("command"))
+
+    _extend_trainer(trainer, job, slot)
+    if has_launcher:
+        _wrap_command(trainer)
+    if role.gpus:
+        resources = trainer.setdefault("resources", {})
+        resources.setdefault("limits", {})[GPU] = str(role.gpus)
+        resources.get("requests", {}).pop(GPU, None)
+
+    spec.update(restartPolicy="Never", hostname=name, subdomain=job.metadata.name)
+    spec["volumes"] = [*spec.get("volumes", []), *_VOLUMES]
+    # Last, so that the sidecar of a service mesh is up before the agent needs the network.
+    agent = _agent(job, slot, _agent_user(spec, trainer), has_launcher)
+    spec["initContainers"] = [*spec.get("initContainers", []), agent]
+
+    metadata = naming.owned_metadata(job, name)
+    given = template.get("metadata", {})
+    metadata["labels"] = {
+        **given.get("labels", {}),
+        **metadata["labels"],
+        names.ROLE_LABEL: slot.role,
+        names.INDEX_LABEL: str(slot.number),
+        names.ATTEMPT_LABEL: str(job.status.attempt),
+    }
+    metadata["annotations"] = {
+        "kubectl.kubernetes.io/default-container": trainer["name"],
+        "prometheus.io/scrape": "true",
+        "prometheus.io/port": str(names.AGENT_PORT),
+        **given.get("annotations", {}),
+        naming.TRAINER_ANNOTATION: trainer["name"],
+        naming.LAUNCHER_ANNOTATION: str(has_launcher).lower(),
+        names.ASSIGNMENT_ANNOTATION: Assignment(job.status.attempt, Action.PREPARE).to_json(),
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def cluster_by_name(job: TrainingJob) -> dict[str, list[str]]:
+    """The peers by DNS name. Without the cluster's domain, which the pod's search path supplies."""
+    domain = f"{job.metadata.name}.{job.metadata.namespace}.svc"
+    hosts = (naming.pod_name(job, slot, job.status.attempt) for slot in naming.slots(job))
+    return {names.WORKER: [f"{host}.{domain}:{names.TENSORFLOW_PORT}" for host in hosts]}
+
+
+def _find_trainer(containers: list[Json]) -> Json:
+    by_name = {container["name"]: container for container in containers}
+    return by_name.get("trainer") or by_name.get("tensorflow") or containers[0]
+
+
+def _extend_trainer(trainer: Json, job: TrainingJob, slot: Slot) -> None:
+    checkpoints = job.spec.checkpoints
+    ours = {
+        **_pod_variables(job, slot),
+        **peer_variables(cluster_by_name(job), slot.role, slot.number),
+        **{names.PARAMETER_PREFIX + name.upper(): value for name, value in job.spec.parameters.items()},
+        names.PARAMETERS: json.dumps(job.spec.parameters, ensure_ascii=False),
+        names.EVERY_STEPS: checkpoints.every_steps,
+        names.EVERY_SECONDS: checkpoints.every_seconds,
+    }
+    # Ours come first, so that the user's variables can refer to them.
+    trainer["env"] = [*_env(ours), *(each for each in trainer.get("env", []) if each["name"] not in ours)]
+    trainer["volumeMounts"] = [*trainer.get("volumeMounts", []), *_MOUNTS]
+    trainer.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+
+
+def _wrap_command(trainer: Json) -> None:
+    program = trainer["command"][0]
+    python = program if PurePosixPath(program).name.rstrip("0123456789.") == "python" else "python3"
+    trainer["command"] = [python, f"{POD_DIR}/{folder.LIBRARY}/{folder.LAUNCHER}", *trainer["command"]]
+    trainer["terminationMessagePath"] = REPORT_FILE
+
+
+def _agent_user(spec: Json, trainer: Json) -> int:
+    """The trainer's user where there is one, so that the agent can read whatever it writes."""
+    in_pod = spec.get("securityContext", {}).get("runAsUser")
+    return trainer.get("securityContext", {}).get("runAsUser", in_pod) or AGENT_USER
+
+
+def _agent(job: TrainingJob, slot: Slot, user: int, has_launcher: bool) -> Json:
+    storage = job.status.storage
+    env = _env(
+        {
+            **_pod_variables(job, slot),
+            names.JOB_NAME: job.metadata.name,
+            names.JOB_NAMESPACE: job.metadata.namespace,
+            names.JOB_UID: job.metadata.uid,
+            names.HAS_LAUNCHER: str(has_launcher).lower(),
+            names.RUN_URL: job.run_url,
+            names.STORAGE_ENDPOINT: storage and storage.endpoint,
+            names.STORAGE_REGION: storage and storage.region,
+        }
+    )
+    if storage:
+        env += [
+            {"name": key, "valueFrom": {"secretKeyRef": {"name": storage.secret_name, "key": key}}}
+            for key in (names.ACCESS_KEY, names.SECRET_KEY)
+        ]
+    return {
+        "name": naming.AGENT_CONTAINER,
+        "image": job.status.agent_image,
+        "command": ["python", "-m", "keepstep_agent"],
+        "restartPolicy": "Always",
+        "env": env,
+        "ports": [{"name": "keepstep", "containerPort": names.AGENT_PORT}],
+        # It holds the trainer back for as long as the peers and the restore may take.
+        "startupProbe": {
+            "httpGet": {"path": "/ready", "port": names.AGENT_PORT},
+            "periodSeconds": 1,
+            "failureThreshold": 7 * 24 * 3600,
+        },
+        "resources": {
+            "requests": {"cpu": "50m", "memory": "96Mi"},
+            "limits": {"cpu": "2", "memory": "512Mi"},
+        },
+        "volumeMounts": _MOUNTS,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": user,
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+
+
+def _pod_variables(job: TrainingJob, slot: Slot) -> Json:
+    return {
+        names.ATTEMPT: job.status.attempt,
+        names.ROLE: slot.role,
+        names.INDEX: slot.number,
+        names.POD_DIR: POD_DIR,
+        names.ASSIGNMENT_FILE: f"{ASSIGNMENT_DIR}/assignment",
+        names.REPORT_FILE: REPORT_FILE,
+    }
+
+
+def _env(variables: Json) -> list[Json]:
+    # The kubelet would expand $(NAME) in a value, and turns $$ back into $.
+    return [
+        {"name": name, "value": str(value).replace("$", "$$")}
+        for name, value in variables.items()
+        if value is not None
+    ]

@@ -1,0 +1,1 @@
+"""Every decision, as pure functions: what was observed goes in, what to do comes out."""

@@ -1,0 +1,57 @@
+"""The ledger of attempts: opens them, closes them, and ends the job."""
+
+from datetime import datetime
+
+from keepstep_operator.manifests.naming import spec_hash
+from keepstep_operator.planning.conditions import set_condition
+from keepstep_operator.planning.decision import Event
+from keepstep_operator.planning.failures import Ending
+from keepstep_operator.planning.reasons import FREE, PREEMPTIONS, ConditionType, Reason
+from keepstep_operator.resource.job import TrainingJob
+from keepstep_operator.resource.status import ATTEMPTS_KEPT, Attempt, Status
+
+
+def open_attempt(job: TrainingJob) -> None:
+    status = job.status
+    status.attempt += 1
+    status.attempts.append(Attempt(number=status.attempt, spec_hash=spec_hash(job)))
+    del status.attempts[:-ATTEMPTS_KEPT]
+
+
+def succeed(status: Status, now: datetime) -> Event:
+    status.attempts[-1].end_time = now.replace(microsecond=0)
+    message = "All workers finished"
+    message += f"; step {status.checkpoint.step} is stored." if status.checkpoint else "."
+    _end_job(status, ConditionType.SUCCEEDED, Reason.FINISHED, message, now)
+    return Event(ConditionType.SUCCEEDED, message)
+
+
+def restart_or_fail(job: TrainingJob, ending: Ending, now: datetime) -> Event:
+    status, limit = job.status, job.spec.backoff_limit
+    attempt = status.attempts[-1]
+    attempt.end_time = now.replace(microsecond=0)
+    attempt.cause, attempt.message, attempt.pod = ending.cause, ending.message, ending.pod
+    attempt.exit_code, attempt.log_tail = ending.exit_code, ending.log_tail
+    status.preemptions += ending.cause in PREEMPTIONS
+    status.failures += ending.cause not in FREE
+
+    if ending.cause in FREE:
+        cost = "which is free"
+    elif status.failures <= limit:
+        cost = f"failure {status.failures} of the {limit} allowed"
+    else:
+        message = f"{ending.message}; failure {status.failures}, and backoffLimit is {limit}."
+        message += " status.attempts has the end of its log." if ending.log_tail else ""
+        _end_job(status, ConditionType.FAILED, Reason.BACKOFF_LIMIT_EXCEEDED, message, now)
+        return Event(ConditionType.FAILED, message, warning=True)
+
+    status.restarts += 1
+    status.restarts_by_cause[ending.cause] = status.restarts_by_cause.get(ending.cause, 0) + 1
+    open_attempt(job)
+    message = f"{ending.message}, {cost}. Restarting as attempt {status.attempt}."
+    return Event(Reason.RESTARTING, message, warning=ending.cause not in FREE)
+
+
+def _end_job(status: Status, kind: ConditionType, reason: Reason, message: str, now: datetime) -> None:
+    set_condition(status, ConditionType.RUNNING, False, reason, message, now)
+    set_condition(status, kind, True, reason, message, now)

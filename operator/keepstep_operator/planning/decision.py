@@ -1,0 +1,48 @@
+"""What goes into the planner, and what comes out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from keepstep.protocol.records import Assignment, Report
+from keepstep_operator.planning.pods import Pod
+from keepstep_operator.resource.base import Json
+from keepstep_operator.resource.job import TrainingJob
+from keepstep_operator.resource.status import Status
+
+
+@dataclass(frozen=True)
+class Observed:
+    job: TrainingJob
+    # Its pods, with those that were deleted since the last pass.
+    pods: Sequence[Pod] = ()
+    # What agents last answered, by pod UID. It adds progress and decides nothing.
+    live_reports: Mapping[str, Report] = field(default_factory=dict)
+    # Why the API server refused the last pod or Service.
+    refusal: str | None = None
+
+    def report_of(self, pod: Pod) -> Report | None:
+        return pod.launcher_report or pod.agent_report or self.live_reports.get(pod.uid)
+
+
+@dataclass(frozen=True)
+class Event:
+    reason: str
+    message: str
+    warning: bool = False
+
+
+@dataclass
+class Decision:
+    """The status is written first. If that fails, nothing else happens."""
+
+    status: Status | None = None
+    events: list[Event] = field(default_factory=list)
+    assign: list[tuple[Pod, Assignment]] = field(default_factory=list)
+    delete: list[Pod] = field(default_factory=list)
+    service: Json | None = None
+    create: list[Json] = field(default_factory=list)
+    wake_at: datetime | None = None
+
+    def wake_by(self, time: datetime) -> None:
+        self.wake_at = min(time, self.wake_at or time)

@@ -1,0 +1,154 @@
+"""Judges how an attempt ended, and blames its first cause."""
+
+import re
+import signal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from keepstep.protocol.records import Outcome, outcome_of
+from keepstep_operator.manifests.naming import Slot
+from keepstep_operator.planning.pods import Exit, Pod
+from keepstep_operator.planning.reasons import PREEMPTIONS, Cause
+
+# A crash takes its peers along within seconds, and their reports may arrive in any order.
+CRASH_WINDOW = timedelta(seconds=3)
+# A pod that merely missed a peer points at a cause not yet seen. A silent node shows after about 50 s.
+SYMPTOM_WINDOW = timedelta(seconds=75)
+_SYMPTOMS = (Cause.TERMINATED, Cause.PEER_LOST)
+
+_DISRUPTIONS = {
+    "EvictionByEvictionAPI": (Cause.EVICTED, "was evicted"),
+    "PreemptionByScheduler": (Cause.PREEMPTED, "was preempted by a pod of higher priority"),
+    "TerminationByKubelet": (Cause.EVICTED, "was evicted by its node"),
+    "DeletionByTaintManager": (Cause.EVICTED, "was evicted from a tainted node"),
+    "DeletionByPodGC": (Cause.NODE_LOST, "lost its node"),
+}
+_OWN_STORAGE = re.compile("ephemeral local storage|local ephemeral storage|Usage of EmptyDir volume")
+
+
+@dataclass(frozen=True)
+class Ending:
+    cause: Cause
+    message: str
+    pod: str | None = None
+    exit_code: int | None = None
+    log_tail: str | None = None
+    time: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Undecided:
+    """Something ended, but its cause may still be on its way."""
+
+    until: datetime
+
+
+def finished(pod: Pod) -> bool:
+    """Whether the script ran to its end and all that it saved is stored. The pod's phase proves neither."""
+    if pod.exit is None or pod.exit.code != 0:
+        return False
+    if pod.has_launcher:
+        return pod.launcher_report is not None and pod.launcher_report.outcome == Outcome.FINISHED
+    report = pod.agent_report
+    told_to_stop = pod.deleted or pod.disruption is not None or pod.verdict is not None
+    return bool(report and report.stored and outcome_of(0, report.activity, told_to_stop) == Outcome.FINISHED)
+
+
+def judge(
+    pods: Mapping[Slot, Pod], vanished: Sequence[tuple[Slot, str]], now: datetime
+) -> Ending | Undecided | None:
+    """None while the attempt is healthy. `vanished` are the slots whose pod went without a trace."""
+    endings = [ending for pod in pods.values() if (ending := _ending(pod))]
+    endings += [Ending(Cause.DELETED, f"{slot} was deleted", name) for slot, name in vanished]
+    if not endings:
+        return None
+    first = min(endings, key=lambda each: (_weight(each.cause), each.time or now))
+    if first.cause in PREEMPTIONS or first.time is None or all(pod.ended for pod in pods.values()):
+        return first
+    until = first.time + (SYMPTOM_WINDOW if first.cause in _SYMPTOMS else CRASH_WINDOW)
+    return first if now >= until else Undecided(until)
+
+
+def _weight(cause: Cause) -> int:
+    if cause in PREEMPTIONS:
+        return 0
+    return 2 + _SYMPTOMS.index(cause) if cause in _SYMPTOMS else 1
+
+
+def _ending(pod: Pod) -> Ending | None:
+    if finished(pod):
+        return None
+    found = _loss(pod) or _fault(pod)
+    if found is None:
+        return None
+    cause, what = found
+    report, end = pod.launcher_report, pod.exit
+    time = end.time if end else None
+    if report and report.ended_at:
+        time = datetime.fromtimestamp(report.ended_at, UTC)
+    log_tail = report.log_tail if report else end and end.message
+    return Ending(cause, f"{pod.slot} {what}", pod.name, end.code if end else None, log_tail or None, time)
+
+
+def _loss(pod: Pod) -> tuple[Cause, str] | None:
+    """The ways in which a pod is taken from the job."""
+    if pod.verdict and pod.verdict.reason == "Evicted" and _OWN_STORAGE.search(pod.verdict.message):
+        return Cause.STORAGE_EXCEEDED, f"was evicted for its own storage use ({pod.verdict.message.strip()})"
+    # A disruption can be called off, so it counts only once the pod really ends.
+    if pod.disruption and (pod.deleted or pod.exit or pod.terminal):
+        return _DISRUPTIONS.get(pod.disruption.reason, (Cause.EVICTED, "was evicted"))
+    if pod.node_lost and not pod.terminal:
+        return Cause.NODE_LOST, "lost its node"
+    if pod.deleted:
+        return Cause.DELETED, "was deleted"
+    if pod.phase == "Failed" and pod.verdict and pod.verdict.reason in ("Evicted", "Terminated", "Shutdown"):
+        return Cause.EVICTED, "was evicted by its node"
+    if pod.phase == "Failed" and not pod.has_containers:
+        return (
+            Cause.REJECTED,
+            f"was rejected by its node ({pod.verdict.message if pod.verdict else 'no reason'})",
+        )
+    if pod.exit and pod.exit.reason == "ContainerStatusUnknown":
+        return Cause.NODE_LOST, "was lost by its node"
+    return None
+
+
+def _fault(pod: Pod) -> tuple[Cause, str] | None:
+    """The ways in which a pod ends by itself."""
+    if not pod.ended:
+        return None
+    end = pod.exit
+    if pod.verdict:
+        return Cause.ERROR, f"failed ({pod.verdict.reason}: {pod.verdict.message})"
+    if end is None:
+        return Cause.ERROR, "failed before its trainer ran"
+    if end.reason == "OOMKilled":
+        return Cause.OOM_KILLED, "ran out of memory and needs a higher limit"
+    outcome = _outcome(pod, end)
+    if outcome == Outcome.STOPPED:
+        return Cause.TERMINATED, "stopped on a SIGTERM that did not come from Kubernetes"
+    if outcome == Outcome.PEER_LOST:
+        return Cause.PEER_LOST, "lost contact with a peer"
+    if outcome == Outcome.FINISHED:
+        return Cause.NOT_STORED, "finished, but its agent did not confirm that the last checkpoint is stored"
+    return Cause.ERROR, _describe(pod, end)
+
+
+def _outcome(pod: Pod, end: Exit) -> str | None:
+    if pod.has_launcher:
+        return pod.launcher_report.outcome if pod.launcher_report else Outcome.FAILED
+    return outcome_of(end.code, pod.agent_report.activity if pod.agent_report else None, told_to_stop=False)
+
+
+def _describe(pod: Pod, end: Exit) -> str:
+    if pod.has_launcher and end.reason == "StartError" and "python" in end.message:
+        return "could not start the launcher, which needs Python in the image: set spec.launcher to None"
+    if end.code - 128 in list(signal.Signals):
+        what = f"was killed by {signal.Signals(end.code - 128).name}"
+    else:
+        what = f"exited with code {end.code}" + ("" if end.code else " before it had finished")
+    if pod.launcher_report is None:
+        return f"{what} in container {end.container}"
+    last_line = pod.launcher_report.log_tail.strip().rpartition("\n")[2]
+    return f"{what} ({last_line[:200]})" if last_line and end.code < 128 else what

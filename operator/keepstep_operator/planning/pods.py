@@ -1,0 +1,168 @@
+"""The little that the planner needs to know of a pod."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from keepstep.protocol import names
+from keepstep.protocol.records import Assignment, Report
+from keepstep_operator.manifests import naming
+from keepstep_operator.manifests.naming import Slot
+from keepstep_operator.planning.reports import MAX_LOG_TAIL, MAX_MESSAGE, parse_report
+from keepstep_operator.resource.base import Json
+
+
+@dataclass(frozen=True)
+class Remark:
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Exit:
+    container: str
+    code: int
+    reason: str
+    time: datetime | None
+    message: str
+
+
+@dataclass(frozen=True)
+class Pod:
+    name: str
+    uid: str
+    job_uid: str
+    slot: Slot
+    attempt: int
+    has_launcher: bool = True
+    grace_seconds: int = 30
+    action: str | None = None
+    ip: str | None = None
+    phase: str = "Pending"
+    # Why the kubelet ended or refused the whole pod.
+    verdict: Remark | None = None
+    disruption: Remark | None = None
+    waiting: Remark | None = None
+    # When the grace period of its deletion ends.
+    deletion_deadline: datetime | None = None
+    # Deleted from the API; this is its last known state.
+    gone: bool = False
+    node_lost: bool = False
+    has_containers: bool = False
+    trainer_running: bool = False
+    # The trainer's, or that of an init container which kept it from starting.
+    exit: Exit | None = None
+    launcher_report: Report | None = None
+    agent_report: Report | None = None
+
+    @property
+    def terminal(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def url_host(self) -> str:
+        return f"[{self.ip}]" if ":" in str(self.ip) else str(self.ip)
+
+    @property
+    def deleted(self) -> bool:
+        return self.gone or self.deletion_deadline is not None
+
+    @property
+    def ended(self) -> bool:
+        """Whether both the script and its uploads are over. A launcher exits only after them."""
+        return self.terminal or (self.has_launcher and self.exit is not None)
+
+
+def read_pod(pod: Json) -> Pod | None:
+    """None for a pod that carries our label but is not one of ours."""
+    metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
+    labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
+    job_uid = naming.owner_uid(pod)
+    try:
+        slot = Slot(labels[names.ROLE_LABEL], int(labels[names.INDEX_LABEL]))
+        attempt = int(labels[names.ATTEMPT_LABEL])
+        trainer_name = annotations[naming.TRAINER_ANNOTATION]
+    except (KeyError, ValueError):
+        return None
+    if job_uid is None:
+        return None
+
+    conditions = {each["type"]: each for each in status.get("conditions") or []}
+    inits = status.get("initContainerStatuses") or []
+    states = {each["name"]: each["state"] for each in [*inits, *(status.get("containerStatuses") or [])]}
+    sidecars = {each["name"] for each in spec.get("initContainers", []) if each.get("restartPolicy")}
+    trainer = states.get(trainer_name, {})
+    has_launcher = annotations.get(naming.LAUNCHER_ANNOTATION) == "true"
+    launcher_report = parse_report(_message(trainer)) if has_launcher else None
+    init_exits = (_exit(each["name"], each["state"]) for each in inits if each["name"] not in sidecars)
+    disruption = conditions.get("DisruptionTarget", {})
+    return Pod(
+        name=metadata["name"],
+        uid=metadata["uid"],
+        job_uid=job_uid,
+        slot=slot,
+        attempt=attempt,
+        has_launcher=has_launcher,
+        grace_seconds=spec.get("terminationGracePeriodSeconds", 30),
+        action=_action(annotations),
+        ip=status.get("podIP"),
+        phase=status.get("phase", "Pending"),
+        verdict=_remark(status),
+        disruption=_remark(disruption) if disruption.get("status") == "True" else None,
+        waiting=_waiting(conditions, states),
+        deletion_deadline=_time(metadata.get("deletionTimestamp")),
+        node_lost=_node_lost(conditions, spec),
+        has_containers=bool(states),
+        trainer_running="running" in trainer,
+        exit=next((each for each in init_exits if each and each.code), _exit(trainer_name, trainer)),
+        launcher_report=launcher_report if launcher_report and launcher_report.outcome else None,
+        agent_report=parse_report(_message(states.get(naming.AGENT_CONTAINER, {}))),
+    )
+
+
+def _action(annotations: Json) -> str | None:
+    try:
+        return Assignment.from_json(annotations[names.ASSIGNMENT_ANNOTATION]).action
+    except (KeyError, ValueError, TypeError, AttributeError):
+        return None
+
+
+def _node_lost(conditions: Json, spec: Json) -> bool:
+    """When a node falls silent, the control plane clears Ready alone; a kubelet clears both."""
+    return (
+        conditions.get("Ready", {}).get("status") == "False"
+        and conditions.get("ContainersReady", {}).get("status") == "True"
+        and not spec.get("readinessGates")
+    )
+
+
+def _waiting(conditions: Json, states: Json) -> Remark | None:
+    if conditions.get("PodScheduled", {}).get("status") == "False":
+        return _remark(conditions["PodScheduled"])
+    remarks = (_remark(state.get("waiting", {})) for state in states.values())
+    return next((remark for remark in remarks if remark and remark.message), None)
+
+
+def _exit(container: str, state: Json) -> Exit | None:
+    if not (ended := state.get("terminated")):
+        return None
+    return Exit(
+        container,
+        ended["exitCode"],
+        ended.get("reason", ""),
+        _time(ended.get("finishedAt")),
+        ended.get("message", "")[-MAX_LOG_TAIL:],
+    )
+
+
+def _message(state: Json) -> str | None:
+    message: str = state.get("terminated", {}).get("message", "")
+    # The kubelet puts the runtime's own words, if there are any, before the container's.
+    return message[message.find("{") :] if "{" in message else None
+
+
+def _remark(source: Json) -> Remark | None:
+    return Remark(source["reason"], source.get("message", "")[:MAX_MESSAGE]) if source.get("reason") else None
+
+
+def _time(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None

@@ -1,0 +1,70 @@
+"""Carries what the pods report into status."""
+
+from datetime import UTC, datetime, timedelta
+
+from keepstep.protocol.checkpoint_id import CheckpointId
+from keepstep.protocol.records import Report
+from keepstep_operator.manifests.naming import LEADER
+from keepstep_operator.planning.decision import Observed
+from keepstep_operator.resource.job import TrainingJob
+from keepstep_operator.resource.status import Attempt, Checkpoint, Progress, Status
+
+WRITE_INTERVAL = timedelta(seconds=10)
+
+
+def record_progress(job: TrainingJob, observed: Observed) -> None:
+    status = job.status
+    attempts = {attempt.number: attempt for attempt in status.attempts}
+    for pod in sorted(observed.pods, key=lambda each: (each.attempt, each.slot != LEADER)):
+        report, attempt = observed.report_of(pod), attempts.get(pod.attempt)
+        if report is None or attempt is None:
+            continue
+        if attempt.resumed_step is None:
+            attempt.resumed_step = report.resumed_step
+        _record_checkpoint(job, report)
+        _record_step(status, attempt, report, leader=pod.slot == LEADER)
+    _count_lost_steps(status.attempts)
+
+
+def only_progress_differs(old: Status, new: Status) -> bool:
+    """Whether a write can wait. Reports of the running attempt can be had again; those of others cannot."""
+    volatile = {"progress": True, "checkpoint": True, "attempts": {-1: {"last_step", "last_step_time"}}}
+    return old.model_dump(exclude=volatile) == new.model_dump(exclude=volatile)  # type: ignore[arg-type]
+
+
+def _record_checkpoint(job: TrainingJob, report: Report) -> None:
+    checkpoint = CheckpointId.parse(report.checkpoint or "")
+    if checkpoint is None or job.run_url is None:
+        return
+    url = f"{job.run_url}/{checkpoint.folder}"
+    # Ids have a fixed width, so their URLs sort as they do.
+    if job.status.checkpoint is None or url > job.status.checkpoint.url:
+        job.status.checkpoint = Checkpoint(step=checkpoint.step, url=url)
+
+
+def _record_step(status: Status, attempt: Attempt, report: Report, *, leader: bool) -> None:
+    if report.step is None:
+        return
+    known = -1 if attempt.last_step is None else attempt.last_step
+    if report.step < known or (report.step == known and not leader):
+        return
+    attempt.last_step = report.step
+    attempt.first_step_time = attempt.first_step_time or _time(report.first_step_time)
+    attempt.last_step_time = _time(report.last_step_time)
+    if not any(each.number > attempt.number and each.last_step is not None for each in status.attempts):
+        # Only the leader's logs count, as in the stored history.
+        metrics = report.metrics if leader or status.progress is None else status.progress.metrics
+        status.progress = Progress(step=report.step, total_steps=report.total_steps, metrics=metrics)
+
+
+def _count_lost_steps(attempts: list[Attempt]) -> None:
+    resumed_later = None
+    for attempt in reversed(attempts):
+        if attempt.last_step is not None and resumed_later is not None:
+            attempt.lost_steps = max(0, attempt.last_step - resumed_later)
+        if attempt.resumed_step is not None:
+            resumed_later = attempt.resumed_step
+
+
+def _time(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(round(seconds, 3), UTC)

@@ -1,0 +1,36 @@
+"""Reads a pod's report. It comes from the user's pod, so nothing in it is taken on trust."""
+
+from dataclasses import replace
+
+from pydantic import TypeAdapter, ValidationError
+
+from keepstep.protocol.folder import REPORTED_METRICS
+from keepstep.protocol.records import MAX_METRIC_NAME, Report
+
+MAX_REPORT_BYTES = 16 * 1024
+MAX_LOG_TAIL = 3000
+MAX_MESSAGE = 600
+# Also bounds times, which must stay within the years that RFC 3339 can spell.
+_MAX_NUMBER = 10**11
+
+_REPORT = TypeAdapter(Report)
+
+
+def parse_report(text: str | bytes | None) -> Report | None:
+    if not text or len(text) > MAX_REPORT_BYTES:
+        return None
+    try:
+        report = _REPORT.validate_json(text)
+    except ValidationError:
+        return None
+    steps = (report.step, report.total_steps, report.resumed_step)
+    times = (report.first_step_time, report.last_step_time, report.ended_at)
+    if not all(number is None or 0 <= number < _MAX_NUMBER for number in (*steps, *times)):
+        return None
+    metrics = list(report.metrics.items())[:REPORTED_METRICS]
+    return replace(
+        report,
+        metrics={name[:MAX_METRIC_NAME]: value[:32] for name, value in metrics},
+        storage_error=report.storage_error and report.storage_error[:MAX_MESSAGE],
+        log_tail=report.log_tail[-MAX_LOG_TAIL:],
+    )

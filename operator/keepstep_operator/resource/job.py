@@ -1,0 +1,36 @@
+"""A TrainingJob as the API server returns it."""
+
+from datetime import datetime
+
+from keepstep.protocol.names import GROUP
+from keepstep_operator.resource.base import Model
+from keepstep_operator.resource.spec import Spec
+from keepstep_operator.resource.status import Status
+
+VERSION = "v1"
+API_VERSION = f"{GROUP}/{VERSION}"
+KIND = "TrainingJob"
+PLURAL = "trainingjobs"
+
+
+class Metadata(Model):
+    name: str
+    namespace: str
+    uid: str
+    generation: int
+    resource_version: str
+    deletion_timestamp: datetime | None = None
+
+
+class TrainingJob(Model):
+    metadata: Metadata
+    spec: Spec
+    status: Status = Status()
+
+    @property
+    def run_url(self) -> str | None:
+        """Where its checkpoints live. The UID keeps a job applied again apart from its namesake."""
+        if self.status.storage is None:
+            return None
+        meta = self.metadata
+        return f"{self.status.storage.url.rstrip('/')}/{meta.namespace}/{meta.name}-{meta.uid[:8]}"

@@ -1,0 +1,142 @@
+"""What the operator tells the user. It is also all that the operator remembers about a job."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from keepstep_operator.resource.base import Model
+from keepstep_operator.resource.spec import Storage
+
+Phase = Literal["Pending", "Running", "Restarting", "Succeeded", "Failed"]
+ATTEMPTS_KEPT = 10
+
+
+class Condition(Model):
+    type: str
+    """Running, Succeeded, Failed or Checkpointing."""
+
+    status: Literal["True", "False", "Unknown"]
+    """Whether the condition holds."""
+
+    reason: str
+    """Why, in one word."""
+
+    message: str
+    """Why, for people."""
+
+    last_transition_time: datetime
+    """When the status last changed."""
+
+    observed_generation: int
+    """The generation of the spec that this is about."""
+
+
+class Progress(Model):
+    step: int
+    """Steps finished, counted through all stages."""
+
+    total_steps: int | None = None
+    """The step at which the current stage ends."""
+
+    metrics: dict[str, str] = {}
+    """The latest logged values, twelve at most."""
+
+
+class Checkpoint(Model):
+    step: int
+    """The steps that it holds."""
+
+    url: str
+    """Its folder in the store."""
+
+
+class Attempt(Model):
+    number: int
+    """Counted from 1."""
+
+    spec_hash: str
+    """Identifies the spec that its pods were made from."""
+
+    start_time: datetime | None = None
+    """When its pods were told to start."""
+
+    end_time: datetime | None = None
+    """When the operator saw it end."""
+
+    cause: str | None = None
+    """What ended it first, such as Evicted, Preempted, Deleted, Error or OOMKilled."""
+
+    message: str | None = None
+    """The cause, for people."""
+
+    pod: str | None = None
+    """The pod that it began with."""
+
+    exit_code: int | None = None
+    """The exit code of that pod's trainer."""
+
+    log_tail: str | None = None
+    """The end of that trainer's output."""
+
+    resumed_step: int | None = None
+    """The step that it started from."""
+
+    last_step: int | None = None
+    """The last step that it is known to have finished."""
+
+    lost_steps: int | None = None
+    """How many of its steps a later attempt had to do again."""
+
+    first_step_time: datetime | None = None
+    """When it finished its first step."""
+
+    last_step_time: datetime | None = None
+    """When it finished lastStep."""
+
+
+class Status(Model):
+    phase: Phase = "Pending"
+    """A summary of the conditions."""
+
+    conditions: list[Condition] = Field(
+        default=[],
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    )
+    """The job's state in detail."""
+
+    observed_generation: int = 0
+    """The generation of the spec that this status is about."""
+
+    update_time: datetime | None = None
+    """When this status was written."""
+
+    attempt: int = 0
+    """The current attempt, counted from 1."""
+
+    restarts: int = 0
+    """How often the job was restarted."""
+
+    restarts_by_cause: dict[str, int] = {}
+    """The restarts, by their first cause."""
+
+    preemptions: int = 0
+    """Attempts that ended because a pod was taken away."""
+
+    failures: int = 0
+    """Attempts that ended by the job's own fault. These count against backoffLimit."""
+
+    progress: Progress | None = None
+    """How far training has come. It lags by ten seconds or so."""
+
+    checkpoint: Checkpoint | None = None
+    """The latest committed checkpoint."""
+
+    attempts: list[Attempt] = []
+    """The last ten attempts, oldest first, the current one included."""
+
+    agent_image: str = ""
+    """The agent's image, which also brings the launcher and the library. Fixed at the first start."""
+
+    storage: Storage | None = None
+    """The storage in use. Fixed at the first start."""

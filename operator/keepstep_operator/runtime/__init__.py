@@ -1,0 +1,1 @@
+"""Everything with I/O: watches, the queue, and carrying out decisions."""
