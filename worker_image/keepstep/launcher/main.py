@@ -1,0 +1,153 @@
+"""Wait for the start, run the command, wait for the commit, report."""
+
+from __future__ import annotations
+
+import math
+import os
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from keepstep.launcher.process import LogTail, ProcessGroup
+from keepstep.protocol import names
+from keepstep.protocol.folder import (
+    LIBRARY,
+    AttemptFolder,
+    read_assignment,
+    read_record,
+    saved_checkpoints,
+    write_termination_message,
+)
+from keepstep.protocol.records import (
+    Action,
+    Activity,
+    Assignment,
+    Outcome,
+    StoreState,
+    outcome_of,
+    peer_variables,
+)
+
+POLL_SECONDS = 0.05
+# The operator hears of a crash only when the launcher exits, so a slow store may not hold that up for long.
+COMMIT_WAIT_AFTER_CRASH = 20
+_FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+
+
+class CannotStartError(Exception):
+    def __init__(self, message: str, exit_code: int = 1) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+class Launcher:
+    def __init__(self, command: Sequence[str]) -> None:
+        self._command = command
+        self._folder = AttemptFolder.from_environment()
+        self._tail = LogTail()
+        self._terminated = False
+
+    def run(self) -> int:
+        signal.signal(signal.SIGTERM, self._on_sigterm)
+        try:
+            outcome, exit_code = self._attempt()
+        except CannotStartError as error:
+            self._say(str(error))
+            outcome, exit_code = Outcome.FAILED, error.exit_code
+        ended_at = time.time()
+        crashed = outcome in (Outcome.FAILED, Outcome.PEER_LOST)
+        self._await_commit(COMMIT_WAIT_AFTER_CRASH if crashed else math.inf)
+        write_termination_message(
+            replace(self._folder.report(), outcome=outcome, ended_at=ended_at, log_tail=self._tail.text())
+        )
+        return {
+            Outcome.FINISHED: 0,
+            Outcome.STOPPED: names.EXIT_STOPPED,
+            Outcome.PEER_LOST: names.EXIT_PEER_LOST,
+        }.get(outcome, exit_code or 1)
+
+    def _attempt(self) -> tuple[str, int]:
+        assignment = self._await_start()
+        if assignment is None:
+            return Outcome.STOPPED, 0
+        group = self._spawn(assignment)
+        told_to_stop = False
+        while (exit_code := group.exit_code()) is None:
+            if self._stop_wanted():
+                told_to_stop = True
+                self._stop(group)
+            else:
+                time.sleep(POLL_SECONDS)
+        group.close()
+        activity = self._folder.report().activity
+        if exit_code == 0 and activity == Activity.TRAINING and not told_to_stop:
+            self._say("The command exited with code 0 in the middle of training.")
+        return outcome_of(exit_code, activity, told_to_stop), exit_code
+
+    def _await_start(self) -> Assignment | None:
+        while not self._stop_wanted():
+            assignment = read_assignment()
+            store = read_record(self._folder.store_state, StoreState) or StoreState()
+            if store.fatal:
+                raise CannotStartError(str(store.error))
+            if assignment and assignment.action == Action.START and store.resumed_step is not None:
+                return assignment
+            time.sleep(POLL_SECONDS)
+        return None
+
+    def _spawn(self, assignment: Assignment) -> ProcessGroup:
+        library = str(Path(os.environ[names.POD_DIR]) / LIBRARY)
+        environment = {
+            "PYTHONUNBUFFERED": "1",  # or a crash would take the last lines of the log with it
+            **os.environ,
+            **peer_variables(assignment.cluster, os.environ[names.ROLE], int(os.environ[names.INDEX])),
+            "PYTHONPATH": os.pathsep.join(filter(None, [library, os.environ.get("PYTHONPATH")])),
+        }
+        try:
+            group = ProcessGroup(self._command, environment, self._tail)
+        except OSError as error:
+            raise CannotStartError(f"Cannot run {self._command[0]!r}: {error.strerror}.", 127) from error
+        for number in _FORWARDED:
+            signal.signal(number, lambda received, _: group.send(received))
+        return group
+
+    def _stop(self, group: ProcessGroup) -> None:
+        """Returns once the whole group is gone: a shell dies at once, while its script is still saving."""
+        # A pod that is leaving is killed by the kubelet, at a time that we cannot know.
+        assignment = read_assignment()
+        kill_at = (
+            math.inf if self._terminated or not assignment else time.monotonic() + assignment.grace_seconds
+        )
+        (self._folder.leaving if self._terminated else self._folder.staying).touch()
+        group.send(signal.SIGTERM)
+        while group.exit_code() is None or group.send(0):
+            if self._terminated:
+                self._folder.leaving.touch()
+            # Before its first stage the library has nothing to save, and may be stuck waiting for a peer.
+            if time.monotonic() > kill_at or self._folder.report().activity == Activity.STARTING:
+                group.send(signal.SIGKILL)
+            time.sleep(POLL_SECONDS)
+
+    def _await_commit(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while saved_checkpoints(self._folder.outbox) and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+
+    def _stop_wanted(self) -> bool:
+        assignment = read_assignment()
+        return self._terminated or (assignment is not None and assignment.action == Action.STOP)
+
+    def _on_sigterm(self, *_: object) -> None:
+        self._terminated = True
+
+    def _say(self, message: str) -> None:
+        line = f"keepstep: {message}\n"
+        self._tail.add(line.encode())
+        sys.stderr.write(line)
+
+
+def main() -> None:
+    sys.exit(Launcher(sys.argv[1:]).run())

@@ -1,0 +1,73 @@
+"""The user's command, with everything that it starts."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from typing import IO
+
+TAIL_BYTES = 4096
+
+
+class LogTail:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._bytes = b""
+
+    def add(self, chunk: bytes) -> None:
+        with self._lock:
+            self._bytes = (self._bytes + chunk)[-TAIL_BYTES:]
+
+    def text(self) -> str:
+        return self._bytes.decode(errors="replace")
+
+
+class ProcessGroup:
+    """A group of its own lets a signal reach a script that runs under `bash -c`."""
+
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str], tail: LogTail) -> None:
+        self._child = subprocess.Popen(
+            command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
+        )
+        self._exit_code: int | None = None
+        pairs = ((self._child.stdout, sys.stdout.buffer), (self._child.stderr, sys.stderr.buffer))
+        self._copiers = [threading.Thread(target=_copy, args=(*pair, tail), daemon=True) for pair in pairs]
+        for copier in self._copiers:
+            copier.start()
+
+    def exit_code(self) -> int | None:
+        """As a shell would give it. Also reaps the orphans that PID 1 of a container inherits."""
+        with contextlib.suppress(ChildProcessError):
+            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+                if reaped[0] == self._child.pid:
+                    status = reaped[1]
+                    killed = os.WIFSIGNALED(status)
+                    self._exit_code = 128 + os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
+                    self._child.returncode = self._exit_code
+        return self._exit_code
+
+    def send(self, number: int) -> bool:
+        """Returns whether any process was there to receive it. Signal 0 only asks."""
+        try:
+            os.killpg(self._child.pid, number)
+        except (ProcessLookupError, PermissionError):
+            return False
+        return True
+
+    def close(self) -> None:
+        self.send(signal.SIGKILL)
+        for copier in self._copiers:
+            copier.join(timeout=1)  # a daemon that left the group may hold the pipe for ever
+
+
+def _copy(source: IO[bytes], target: IO[bytes], tail: LogTail) -> None:
+    while chunk := os.read(source.fileno(), 65536):
+        tail.add(chunk)
+        # Past Python's buffer, whose lock a daemon thread must not hold when the interpreter exits.
+        while chunk:
+            chunk = chunk[os.write(target.fileno(), chunk) :]

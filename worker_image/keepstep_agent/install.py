@@ -1,0 +1,20 @@
+"""Lays out the pod's shared volume, which is how launcher and library get into any image."""
+
+import shutil
+from pathlib import Path
+
+import keepstep
+from keepstep.protocol.folder import LAUNCHER, LIBRARY, AttemptFolder
+
+
+def install(pod_dir: Path, folder: AttemptFolder) -> None:
+    library = pod_dir / LIBRARY
+    if not library.exists():
+        draft = pod_dir / f".{LIBRARY}"
+        shutil.copytree(Path(keepstep.__file__).parent, draft / "keepstep", dirs_exist_ok=True)
+        (draft / LAUNCHER).write_text("from keepstep.launcher.main import main\n\nmain()\n")
+        draft.rename(library)
+    folder.outbox.mkdir(parents=True, exist_ok=True)
+    # The trainer may run as any user.
+    for shared in (folder.path, folder.outbox):
+        shared.chmod(0o777)
