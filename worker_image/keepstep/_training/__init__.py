@@ -1,0 +1,1 @@
+"""The library behind `keepstep.init`. Nothing in here is public."""

@@ -1,0 +1,113 @@
+"""What is inside a checkpoint. docs/checkpoints.md has the format."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+FORMAT = 1
+LEDGER = "run.json"
+HISTORY = "history.jsonl"
+
+
+@dataclass
+class StageRecord:
+    # What the stage was called with. Its data order depends on these, so they cannot change.
+    call: dict[str, Any]
+    length: int
+    step: int = 0
+    optimizer_targets: dict[str, list[str]] = field(default_factory=dict)
+    # The training results of an epoch whose validation has yet to finish.
+    pending_logs: dict[str, Any] | None = None
+
+
+@dataclass
+class Ledger:
+    seed: int
+    stages: list[StageRecord] = field(default_factory=list)
+    # One line of JSON for each entry.
+    history: list[str] = field(default_factory=list)
+
+    @property
+    def step(self) -> int:
+        return sum(stage.step for stage in self.stages)
+
+    def add_history(self, metrics: Mapping[str, Any], **position: int) -> None:
+        self.history.append(json.dumps(_encoded({**position, "metrics": metrics})))
+
+    def write(self, folder: Path) -> None:
+        fields = {"format": FORMAT, "seed": self.seed, "stages": [asdict(stage) for stage in self.stages]}
+        (folder / LEDGER).write_text(json.dumps(_encoded(fields), indent=1))
+        (folder / HISTORY).write_text("".join(f"{line}\n" for line in self.history))
+        # With this, tf.train.load_checkpoint takes the folder itself.
+        (folder / "checkpoint").write_text(f'model_checkpoint_path: "{_prefix(len(self.stages) - 1)}"\n')
+
+    @classmethod
+    def read(cls, folder: Path) -> Ledger:
+        fields = json.loads((folder / LEDGER).read_text())
+        if fields["format"] > FORMAT:
+            raise RuntimeError(
+                f"The checkpoint in {folder} has format {fields['format']}, and this release reads up to "
+                f"{FORMAT}: upgrade Keepstep."
+            )
+        stages = [StageRecord(**stage) for stage in fields["stages"]]
+        for stage in stages:
+            stage.pending_logs = _decoded(stage.pending_logs)
+        return cls(fields["seed"], stages, (folder / HISTORY).read_text().splitlines())
+
+
+def history_entry(line: str) -> dict[str, Any]:
+    entry: dict[str, Any] = _decoded(json.loads(line))
+    return entry
+
+
+def write_tensors(folder: Path, stage: int, tensors: Mapping[str, Any]) -> None:
+    with tf.device("CPU:0"):
+        tf.raw_ops.SaveV2(
+            prefix=str(folder / _prefix(stage)),
+            tensor_names=tf.constant(list(tensors), tf.string),
+            shape_and_slices=tf.constant([""] * len(tensors), tf.string),
+            tensors=list(tensors.values()),
+        )
+
+
+def read_tensors(folder: Path, stage: int) -> dict[str, Any]:
+    reader = tf.train.load_checkpoint(str(folder / _prefix(stage)))
+    with tf.device("CPU:0"):
+        dtypes = reader.get_variable_to_dtype_map()
+        return {key: tf.constant(reader.get_tensor(key), dtype) for key, dtype in dtypes.items()}
+
+
+def link_files(sources: Sequence[Path], folder: Path) -> None:
+    for source in sources:
+        try:
+            os.link(source, folder / source.name)
+        except OSError:  # a file system without hard links
+            shutil.copyfile(source, folder / source.name)
+
+
+def _prefix(stage: int) -> str:
+    return f"stage-{stage}"
+
+
+def _encoded(value: Any) -> Any:
+    """JSON has no NaN or infinity, so those are written as text."""
+    return _map_leaves(value, lambda x: str(x) if isinstance(x, float) and not math.isfinite(x) else x)
+
+
+def _decoded(numbers: Any) -> Any:
+    return _map_leaves(numbers, lambda x: float(x) if isinstance(x, str) else x)
+
+
+def _map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _map_leaves(each, change) for key, each in value.items()}
+    return [_map_leaves(each, change) for each in value] if isinstance(value, list) else change(value)

@@ -1,0 +1,73 @@
+"""Keeps the pod's progress file current, off the training thread."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from keepstep.protocol.folder import write_record
+from keepstep.protocol.records import MAX_METRICS, STEP_DURATION_BOUNDS, Progress
+
+FLUSH_SECONDS = 0.1
+
+
+def scalars(metrics: Mapping[str, Any]) -> dict[str, float]:
+    """Leaves out the metrics that have one value for each class."""
+    return {name: value for name, value in metrics.items() if not isinstance(value, list)}
+
+
+class Reporter:
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._progress = Progress(duration_counts=[0] * (len(STEP_DURATION_BOUNDS) + 1))
+        self._written: Progress | None = None
+        self._lock = threading.RLock()  # a signal handler may flush in the middle of a flush
+        if path:
+            self._flush()
+            threading.Thread(target=self._keep_flushing, name="keepstep-progress", daemon=True).start()
+
+    @property
+    def activity(self) -> str:
+        return self._progress.activity
+
+    def announce(self, activity: str, **changes: Any) -> None:
+        """Written at once, since the launcher judges the process's end by it."""
+        self._progress = replace(self._progress, activity=activity, **changes)
+        self._flush()
+
+    def record_metrics(self, metrics: Mapping[str, Any]) -> None:
+        merged = self._progress.metrics | {name: f"{value:.7g}" for name, value in scalars(metrics).items()}
+        self._progress = replace(self._progress, metrics=dict(list(merged.items())[:MAX_METRICS]))
+
+    def record_step(self, step: int, examples: int, seconds: float) -> None:
+        before, now = self._progress, time.time()
+        counts = list(before.duration_counts)
+        counts[bisect.bisect_left(STEP_DURATION_BOUNDS, seconds)] += 1
+        self._progress = replace(
+            before,
+            step=step,
+            examples=before.examples + examples,
+            first_step_time=before.first_step_time or now,
+            last_step_time=now,
+            duration_counts=counts,
+            duration_sum=before.duration_sum + seconds,
+        )
+
+    def _keep_flushing(self) -> None:
+        while True:
+            time.sleep(FLUSH_SECONDS)
+            with contextlib.suppress(OSError):  # a full disk: the next save will raise it
+                self._flush()
+
+    def _flush(self) -> None:
+        with self._lock:
+            progress = self._progress
+            if self._path and progress is not self._written:
+                write_record(self._path, progress)
+                self._written = progress

@@ -1,0 +1,63 @@
+"""SIGTERM, and how the workers turn their wishes to stop into one decision."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NoReturn
+
+from keepstep._training.reporter import Reporter
+from keepstep.protocol import names
+from keepstep.protocol.folder import AttemptFolder
+from keepstep.protocol.records import Activity
+
+
+class Wish(IntEnum):
+    """What a worker tells the others in each step's all-reduce."""
+
+    GO_ON = 0
+    STOP = 1
+    LEAVE = 2  # and its pod is going away
+
+
+def saver_among(wishes: Sequence[float]) -> int:
+    """The first worker whose pod stays, since its upload races no grace period."""
+    return next((rank for rank, wish in enumerate(wishes) if wish != Wish.LEAVE), 0)
+
+
+class Stopper:
+    def __init__(self, pod: AttemptFolder | None, reporter: Reporter) -> None:
+        self._pod, self._reporter = pod, reporter
+        self._signalled = False
+
+    def listen(self) -> None:
+        """Call this after building the strategy, which installs a handler that swallows the signal."""
+        signal.signal(signal.SIGTERM, self._on_sigterm)
+
+    def wish(self) -> Wish:
+        if not self._signalled:
+            return Wish.GO_ON
+        stays = self._pod and self._pod.staying.exists() and not self._pod.leaving.exists()
+        return Wish.STOP if stays else Wish.LEAVE
+
+    def exit_if_signalled(self) -> None:
+        if self._signalled:
+            self.exit(Activity.STOPPED)
+
+    def exit(self, activity: str, message: str = "") -> NoReturn:
+        """Skips the script's `finally` blocks, which would take a half-trained model for the result."""
+        self._reporter.announce(activity)
+        with contextlib.suppress(OSError, RuntimeError, ValueError):  # closed, or in use by the interrupted
+            sys.stdout.flush()
+            sys.stderr.write(message and f"keepstep: {message}\n")
+            sys.stderr.flush()
+        os._exit(names.EXIT_PEER_LOST if activity == Activity.PEER_LOST else names.EXIT_STOPPED)
+
+    def _on_sigterm(self, *_: object) -> None:
+        self._signalled = True
+        if self._reporter.activity != Activity.TRAINING:
+            self.exit(Activity.STOPPED)
