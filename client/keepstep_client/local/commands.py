@@ -3,9 +3,12 @@
 import os
 import shlex
 import subprocess
+import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from keepstep_client.errors import CommandError, KeepstepError
 
@@ -18,10 +21,9 @@ def run(
     *command: str | Path, env: Mapping[str, str] | None = None, stdin: str = "", cwd: Path | None = None
 ) -> str:
     """Returns the program's output. `env` is added to this process's environment."""
-    words = [str(word) for word in command]
     try:
         result = subprocess.run(
-            words,
+            command,
             env={**os.environ, **(env or {})},
             cwd=cwd,
             input=stdin,
@@ -30,11 +32,27 @@ def run(
             errors="replace",
         )
     except OSError as error:
-        raise CommandError(f"Cannot run {words[0]}: {error.strerror}.") from error
+        raise CommandError(f"Cannot run {command[0]}: {error.strerror}.") from error
     if result.returncode:
-        output = tail(result.stdout + result.stderr)
-        raise CommandError(f"`{shlex.join(words)}` exited with code {result.returncode}:\n{output}")
+        raise _failure(command, result.returncode, result.stdout + result.stderr)
     return result.stdout
+
+
+@contextmanager
+def feeding(*command: str | Path) -> Iterator[IO[bytes]]:
+    """Yields the program's standard input, for more data than fits in memory."""
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output)
+        assert process.stdin is not None
+        with suppress(BrokenPipeError), process:  # the program's own words say more than a broken pipe
+            yield process.stdin
+        if process.wait():
+            output.seek(0)
+            raise _failure(command, process.returncode, output.read())
+
+
+def _failure(command: Sequence[str | Path], code: int, output: str) -> CommandError:
+    return CommandError(f"`{shlex.join(map(str, command))}` exited with code {code}:\n{tail(output)}")
 
 
 def succeeds(*command: str | Path, env: Mapping[str, str] | None = None) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from keepstep_client import assets
-from keepstep_client.errors import CommandError, KeepstepError
+from keepstep_client.errors import KeepstepError
 from keepstep_client.local.backend import Cluster
 from keepstep_client.local.commands import Report, run, succeeds, tail, wait_until
 
@@ -15,6 +15,7 @@ RELEASE = "keepstep"
 
 _GPUS = {"nvidia.com/gpu": "2"}
 _READY_SECONDS = 300
+_CRASHES = 2
 _IN_NAMESPACE = f"--namespace={NAMESPACE}"
 
 
@@ -59,16 +60,27 @@ def _install_chart(cluster: Cluster, env: Mapping[str, str], report: Report) -> 
 
 
 def _wait_until_ready(env: Mapping[str, str]) -> None:
-    timeout = f"--timeout={_READY_SECONDS}s"
-    run("kubectl", "wait", "nodes", "--all", "--for=condition=Ready", timeout, env=env)
-    try:
-        run("kubectl", "rollout", "status", "deployments", _IN_NAMESPACE, timeout, env=env)
-    except CommandError as error:
-        pods = tail(run("kubectl", "get", "pods", _IN_NAMESPACE, env=env))
-        advice = f'After `eval "$(keepstep local env)"`, `kubectl {_IN_NAMESPACE} logs POD` tells why.'
-        raise KeepstepError(f"Not all pods became ready:\n{pods}\n{advice}") from error
-    wait_until(
-        lambda: succeeds("kubectl", "get", "serviceaccount", "default", "--namespace=default", env=env),
-        seconds=_READY_SECONDS,
-        otherwise="The namespace `default` got no ServiceAccount: run `keepstep local down`, then try again.",
-    )
+    run("kubectl", "wait", "nodes", "--all", "--for=condition=Ready", f"--timeout={_READY_SECONDS}s", env=env)
+
+    def ready() -> bool:
+        if not succeeds(
+            "kubectl", "rollout", "status", "deployments", _IN_NAMESPACE, "--timeout=15s", env=env
+        ):
+            _raise_if_crashing(env)
+            return False
+        # No pod can be created in a namespace until it has this account.
+        return succeeds("kubectl", "get", "serviceaccount", "default", "--namespace=default", env=env)
+
+    advice = f'`eval "$(keepstep local env)"; kubectl describe pods {_IN_NAMESPACE}` tells why'
+    wait_until(ready, seconds=_READY_SECONDS, otherwise=f"Not all pods became ready: {advice}.")
+
+
+def _raise_if_crashing(env: Mapping[str, str]) -> None:
+    for pod in json.loads(run("kubectl", "get", "pods", _IN_NAMESPACE, "--output=json", env=env))["items"]:
+        containers, name = pod["status"].get("containerStatuses", []), pod["metadata"]["name"]
+        crashing = any(
+            each["restartCount"] >= _CRASHES and "running" not in each["state"] for each in containers
+        )
+        if crashing and "deletionTimestamp" not in pod["metadata"]:
+            log = run("kubectl", "logs", name, _IN_NAMESPACE, env=env)
+            raise KeepstepError(f"{name} keeps crashing:\n{tail(log)}")

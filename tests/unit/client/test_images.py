@@ -39,7 +39,8 @@ def layout(tmp_path):
 
 
 def test_an_export_leaves_out_what_the_node_has(layout, tmp_path):
-    layout.export({"worker": layout.find("new")}, tmp_path / "image.tar", without=layout.find("old").blobs)
+    with (tmp_path / "image.tar").open("wb") as archive:
+        layout.export({"worker": layout.find("new")}, archive, without=layout.find("old").blobs)
     with tarfile.open(tmp_path / "image.tar") as tar:
         contents = {tar.extractfile(member).read() for member in tar}
     assert {b"new code", b"new config"} <= contents

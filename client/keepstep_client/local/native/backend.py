@@ -24,7 +24,14 @@ from keepstep_client.local.native.topology import (
 )
 
 _START_SECONDS = 180
-_STORAGE_CLASS = "keepstep-local"
+_STORAGE_CLASS_NAME = "keepstep-local"
+_STORAGE_CLASS = {
+    "apiVersion": "storage.k8s.io/v1",
+    "kind": "StorageClass",
+    "metadata": {"name": _STORAGE_CLASS_NAME},
+    "provisioner": "kubernetes.io/no-provisioner",
+    "volumeBindingMode": "WaitForFirstConsumer",  # the scheduler binds at once; the controller, every 15 s
+}
 
 
 class Native:
@@ -49,8 +56,11 @@ class Native:
             nodes=tuple(machine.name for machine in NODES),
             operator_image=operator,
             prometheus_image=builder.PROMETHEUS,
-            chart_values={"minio.image": builder.MINIO, "minio.persistence.storageClass": _STORAGE_CLASS},
-            manifests=(_minio_volume(),),
+            chart_values={
+                "minio.image": builder.MINIO,
+                "minio.persistence.storageClass": _STORAGE_CLASS_NAME,
+            },
+            manifests=(_STORAGE_CLASS, _minio_volume()),
         )
 
     def down(self) -> None:
@@ -113,7 +123,7 @@ def _minio_volume() -> dict[str, Any]:
         "kind": "PersistentVolume",
         "metadata": {"name": "minio"},
         "spec": {
-            "storageClassName": _STORAGE_CLASS,
+            "storageClassName": _STORAGE_CLASS_NAME,
             "accessModes": ["ReadWriteOnce"],
             "capacity": {"storage": "100Gi"},
             "local": {"path": "/var/lib/minio"},

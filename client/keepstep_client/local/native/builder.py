@@ -78,8 +78,9 @@ class _Builder:
                 self._prepare()
             self.report(f"Building {name}")
             build()
-            # Uncompressed: these layers travel no further than this disk.
-            _buildah("push", "--disable-compression", f"localhost/{name}", f"oci:{layout().folder}:{tag}")
+            # `push` would compress every layer again. `commit` skips those that the layout has.
+            container = _buildah("from", "--pull=never", f"localhost/{name}").strip()
+            _buildah("commit", "--rm", "--disable-compression", container, f"oci:{layout().folder}:{tag}")
             self.has_built = True
         return tag
 
@@ -114,7 +115,7 @@ def _buildah(*arguments: str) -> str:
     command, *rest = arguments
     storage = (f"--root={folder}/root", f"--runroot={folder}/run", "--storage-driver=overlay")
     # Nothing is ever pulled, so there are no signatures to check.
-    signatures = [f"--signature-policy={policy}"] if command in ("build", "push") else []
+    signatures = [f"--signature-policy={policy}"] if command in ("build", "from", "commit") else []
     # Whatever its root, buildah also writes under /var/lib and prunes under TMPDIR.
     (folder / "tmp").mkdir(exist_ok=True)
     confined = ("sh", "-c", 'mount -t tmpfs tmpfs /var/lib && exec "$@"', "sh")

@@ -10,8 +10,8 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from keepstep_client.local import cache
-from keepstep_client.local.commands import Report, run, wait_until
+from keepstep_client.local import cache, programs
+from keepstep_client.local.commands import Report, feeding, run, wait_until
 from keepstep_client.local.native import builder
 from keepstep_client.local.native.oci import Image
 from keepstep_client.local.native.sandbox import Sandbox
@@ -31,13 +31,10 @@ def load(images: Mapping[str, Image], socket: Path) -> list[str]:
     present = _images(socket)
     missing = {name: image for name, image in images.items() if present.get(_full(name)) != image.digest}
     if missing:
-        archive = cache.cluster_folder() / "images.tar"
-        held = _ctr(socket, "content", "list", "--quiet").split()
-        builder.layout().export(
-            {_full(name): image for name, image in missing.items()}, archive, without=held
-        )
-        _ctr(socket, "images", "import", str(archive))
-        archive.unlink()
+        held = run(*_ctr(socket), "content", "list", "--quiet").split()
+        named = {_full(name): image for name, image in missing.items()}
+        with feeding(*_ctr(socket), "images", "import", "-") as archive:
+            builder.layout().export(named, archive, without=held)
     return list(missing)
 
 
@@ -64,7 +61,7 @@ def update_seed(images: Mapping[str, Image], report: Report) -> None:
         wait_until(socket.exists, seconds=60, otherwise=f"containerd did not start; see {log('seed')}.")
         load(images, socket)
         if stale := _images(socket).keys() - map(_full, images):
-            _ctr(socket, "images", "remove", "--sync", *stale)
+            run(*_ctr(socket), "images", "remove", "--sync", *stale)
     finally:
         seed_sandbox().stop()
     os.sync()  # the record must not reach the disk before the files do
@@ -90,9 +87,9 @@ def _full(name: str) -> str:
 
 
 def _images(socket: Path) -> dict[str, str]:
-    rows = (line.split() for line in _ctr(socket, "images", "list").splitlines()[1:])
+    rows = (line.split() for line in run(*_ctr(socket), "images", "list").splitlines()[1:])
     return {name: digest for name, _, digest, *_ in rows}
 
 
-def _ctr(socket: Path, *arguments: str) -> str:
-    return run("ctr", f"--address={socket}", "--namespace=k8s.io", *arguments, env={"PATH": search_path()})
+def _ctr(socket: Path) -> tuple[str, ...]:
+    return (f"{programs.SYSTEM.folder}/bin/ctr", f"--address={socket}", "--namespace=k8s.io")

@@ -6,7 +6,7 @@ import tarfile
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from keepstep_client.local import cache
 
@@ -28,7 +28,7 @@ class Layout:
         entry = next((entry for entry in self._entries() if _tag(entry) == tag), None)
         return None if entry is None else self._image(entry)
 
-    def export(self, images: Mapping[str, Image], archive: Path, *, without: Collection[str]) -> None:
+    def export(self, images: Mapping[str, Image], archive: IO[bytes], *, without: Collection[str]) -> None:
         """Writes an archive for `ctr images import`, less the blobs that the receiver has already."""
         entries = [
             {
@@ -41,7 +41,7 @@ class Layout:
         ]
         documents = {"oci-layout": {"imageLayoutVersion": "1.0.0"}, "index.json": _index(entries)}
         blobs = {digest for image in images.values() for digest in image.blobs}.difference(without)
-        with tarfile.open(archive, "w") as tar:
+        with tarfile.open(fileobj=archive, mode="w|") as tar:
             for name, document in documents.items():
                 data, member = json.dumps(document).encode(), tarfile.TarInfo(name)
                 member.size = len(data)

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import Any
 
 Step = dict[str, Any]
@@ -49,7 +50,7 @@ async def _carry_out(steps: Sequence[Step]) -> None:
                 if await _run(step["command"]):
                     sys.exit(f"Failed: {' '.join(step['command'])}")
             case "until":
-                while await _run(step["command"]):  # noqa: ASYNC110 (there is no event to wait for)
+                while await _run(step["command"], DEVNULL):  # noqa: ASYNC110 (no event to wait for)
                     await asyncio.sleep(0.2)
             case "service":
                 tasks.append(asyncio.create_task(_keep_running(step["command"], Path(step["log"]))))
