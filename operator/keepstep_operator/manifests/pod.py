@@ -82,10 +82,9 @@ def build_pod(job: TrainingJob, slot: Slot) -> Json:
 
 
 def cluster_by_name(job: TrainingJob) -> dict[str, list[str]]:
-    """The peers by DNS name. Without the cluster's domain, which the pod's search path supplies."""
-    domain = f"{job.metadata.name}.{job.metadata.namespace}.svc"
+    """The peers by DNS name. The pod's search path supplies the namespace and the cluster's domain."""
     hosts = (naming.pod_name(job, slot, job.status.attempt) for slot in naming.slots(job))
-    return {names.WORKER: [f"{host}.{domain}:{names.TENSORFLOW_PORT}" for host in hosts]}
+    return {names.WORKER: [f"{host}.{job.metadata.name}:{names.TENSORFLOW_PORT}" for host in hosts]}
 
 
 def _find_trainer(containers: list[Json]) -> Json:

@@ -100,7 +100,10 @@ def _check_storage(job: TrainingJob, observed: Observed, decision: Decision, now
     elif error := next((report.storage_error for report in reports if report.storage_error), None):
         works, reason, message = False, Reason.STORAGE_ERROR, error
     elif any(report.resumed_step is not None for report in reports):
-        works, reason, message = True, Reason.STORAGE_WORKS, f"Checkpoints go to {job.run_url}."
+        works, reason = True, Reason.STORAGE_WORKS
+        message = f"Checkpoints go to {job.run_url}." + (
+            "" if job.status.checkpoint else " None is there yet."
+        )
     else:
         return
     if set_condition(job.status, ConditionType.CHECKPOINTING, works, reason, message, now) and not works:

@@ -1,10 +1,10 @@
 """Brings up the current attempt: creates its pods, and tells them to start once all are there."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from keepstep.protocol import names
-from keepstep.protocol.records import Action, Assignment
+from keepstep.protocol.records import Action, Assignment, Report
 from keepstep_operator.manifests import naming
 from keepstep_operator.manifests.naming import Slot
 from keepstep_operator.manifests.pod import build_pod, cluster_by_name
@@ -14,6 +14,9 @@ from keepstep_operator.planning.decision import Decision, Event, Observed
 from keepstep_operator.planning.pods import Pod, Remark
 from keepstep_operator.planning.reasons import Reason
 from keepstep_operator.resource.job import TrainingJob
+
+# After this, an agent that has not answered is taken to be out of reach, and its pod's status must do.
+FIRST_ANSWER = timedelta(seconds=6)
 
 
 def bring_up(
@@ -33,13 +36,17 @@ def bring_up(
         message = f"Attempt {attempt.number} started with {len(pods)} worker{'s' * (len(pods) != 1)}."
         decision.events.append(Event(Reason.STARTED, message))
     _assign_start(job, pods, decision)
-    for pod in pods.values():
+    answers_due = attempt.start_time + FIRST_ANSWER
+    for pod in (each for each in pods.values() if each.exit is None):
         report = observed.report_of(pod)
+        if report is None and now < answers_due:
+            decision.wake_by(answers_due)
+            report = Report()
         if report and report.resumed_step is None:
             return Remark(
-                Reason.RESTORING, report.storage_error or f"{pod.slot} is looking for a checkpoint."
+                Reason.RESTORING, report.storage_error or "The workers are looking for a checkpoint."
             )
-        if not (pod.trainer_running or pod.exit):
+        if not pod.trainer_running:
             return _starting(pod)
     return None
 

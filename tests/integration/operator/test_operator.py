@@ -1,0 +1,148 @@
+"""The operator's process against a real API server. With no kubelet, the tests write the pods' status."""
+
+import json
+import subprocess
+import sys
+from urllib.request import urlopen
+
+import pytest
+
+from tests.kubectl import condition, training_job
+from tests.servers import free_ports
+from tests.waiting import eventually
+
+
+class Operator:
+    def __init__(self, env):
+        self.health_port, self.metrics_port = free_ports(2)
+        self._env = {
+            **{name: value for name, value in env.items() if name != "KUBERNETES_SERVICE_HOST"},
+            "KEEPSTEP_AGENT_IMAGE": "keepstep/operator:dev",
+            "KEEPSTEP_LISTEN_HOST": "127.0.0.1",
+            "KEEPSTEP_HEALTH_PORT": str(self.health_port),
+            "KEEPSTEP_METRICS_PORT": str(self.metrics_port),
+        }
+
+    def start(self):
+        self.process = subprocess.Popen([sys.executable, "-m", "keepstep_operator"], env=self._env)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def metrics(self):
+        with urlopen(f"http://127.0.0.1:{self.metrics_port}/metrics") as response:
+            return response.read().decode()
+
+
+@pytest.fixture(scope="module")
+def operator(kubectl):
+    operator = Operator(kubectl.env)
+    operator.start()
+    yield operator
+    operator.process.terminate()
+    try:
+        assert operator.process.wait(timeout=20) == 0
+    finally:
+        operator.kill()
+
+
+def run_pods(kubectl, job, attempt):
+    names = [f"{job}-worker-{index}-{attempt}" for index in range(2)]
+    eventually(lambda: set(names) <= set(kubectl.pods(job)))
+    running = {
+        "name": "trainer",
+        "state": {"running": {}},
+        "image": "",
+        "imageID": "",
+        "ready": True,
+        "restartCount": 0,
+    }
+    for index, name in enumerate(names):
+        # The operator will ask these addresses for reports, so they are on loopback.
+        status = {"phase": "Running", "podIP": f"127.0.9.{index + 1}", "containerStatuses": [running]}
+        kubectl(
+            "patch", "pod", name, "--subresource=status", "--type=merge", "-p", json.dumps({"status": status})
+        )
+    kubectl.until(job, lambda status: "startTime" in status["attempts"][-1])
+
+
+def test_a_pod_lost_while_the_operator_is_down_is_one_free_restart(kubectl, operator):
+    kubectl.apply(training_job("lost", backoffLimit=0))
+    run_pods(kubectl, "lost", 1)
+    assert kubectl.get("service", "lost")["spec"]["clusterIP"] == "None"
+    operator.kill()
+    kubectl("delete", "pod", "lost-worker-1-1")
+    operator.start()
+
+    status = kubectl.until("lost", lambda status: status["attempt"] == 2)
+    assert (status["preemptions"], status["failures"], status["attempts"][0]["cause"]) == (1, 0, "Deleted")
+    eventually(lambda: len(kubectl.pods("lost")) == 3)
+    assert (
+        "Stop"
+        in kubectl.pods("lost")["lost-worker-0-1"]["metadata"]["annotations"]["keepstep.dev/assignment"]
+    )
+    assert [event["reason"] for event in kubectl.events("lost")].count("Restarting") == 1
+    series = 'keepstep_restarts_total{cause="Deleted",training_job="lost",training_namespace="default"} 1.0'
+    assert series in operator.metrics()
+    assert kubectl("get", "tj", "lost").split()[:8] == [
+        "NAME",
+        "PHASE",
+        "WORKERS",
+        "STEP",
+        "LOSS",
+        "CHECKPOINT",
+        "RESTARTS",
+        "AGE",
+    ]
+
+    assert "finalizers" not in kubectl.get("tj", "lost")["metadata"]
+    kubectl("delete", "tj", "lost")
+    eventually(lambda: 'training_job="lost"' not in operator.metrics())
+
+
+def test_a_new_operator_leaves_a_running_job_alone(kubectl, operator):
+    kubectl.apply(training_job("steady"))
+    run_pods(kubectl, "steady", 1)
+    kubectl.until_phase("steady", "Running")
+    before = kubectl.get("tj", "steady"), kubectl.pods("steady")
+    operator.kill()
+    operator.start()
+    # Once a later job has its pods, the new operator has been through the earlier one.
+    kubectl.apply(training_job("later"))
+    eventually(lambda: len(kubectl.pods("later")) == 2)
+    assert (kubectl.get("tj", "steady"), kubectl.pods("steady")) == before
+
+
+def test_a_typo_in_the_template_is_named_and_correcting_it_recovers(kubectl, operator):
+    kubectl.apply(training_job("typo", {"workingDirr": "/w"}))
+    kubectl.until("typo", lambda status: "workingDirr" in condition(status, "Running")["message"])
+    kubectl.apply(training_job("typo", {"workingDir": "/w"}))
+    run_pods(kubectl, "typo", 2)
+    assert kubectl.status("typo")["failures"] == 0
+
+
+def test_someone_elses_service_is_named_and_left_alone(kubectl, operator):
+    kubectl("create", "service", "clusterip", "taken", "--tcp=80")
+    kubectl.apply(training_job("taken"))
+    kubectl.until(
+        "taken", lambda status: "Service taken already exists" in condition(status, "Running")["message"]
+    )
+    assert kubectl.pods("taken") == {}
+    kubectl("delete", "service", "taken")
+    eventually(lambda: len(kubectl.pods("taken")) == 2)
+
+
+def test_what_the_operator_adds_passes_restricted_pod_security(kubectl, operator):
+    kubectl("create", "namespace", "strict")
+    kubectl("label", "namespace", "strict", "pod-security.kubernetes.io/enforce=restricted")
+    context = {
+        "runAsNonRoot": True,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    for job in (training_job("lax"), training_job("tight", {"securityContext": context})):
+        kubectl("apply", "-n", "strict", "-f", "-", stdin=job)
+    eventually(lambda: "violates PodSecurity" in kubectl("get", "-n", "strict", "tj", "lax", "-o", "json"))
+    eventually(lambda: len(kubectl.get("-n", "strict", "pods")["items"]) == 2)

@@ -1,0 +1,80 @@
+"""What the API server accepts, fills in and refuses."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.kubectl import training_job
+
+EXAMPLES = sorted((Path(__file__).parents[3] / "examples").glob("*.yaml"))
+STORAGE = {"url": "s3://bucket/prefix", "secretName": "s3"}
+
+
+def test_defaults_are_filled_in_and_the_template_is_kept_whole(kubectl):
+    container = {"resources": {"limits": {"cpu": 0.5}}, "args": None, "workingDir": "/w"}
+    job = training_job("defaults", container, pod={"tolerations": [{"operator": "Exists"}]})
+    worker = job["spec"]["roles"]["worker"]
+    del worker["replicas"]
+    worker["template"]["metadata"] = {"labels": {"team": "a"}}
+    spec = json.loads(kubectl("create", "--dry-run=server", "-o", "json", "-f", "-", stdin=job))["spec"]
+    del worker["template"]["spec"]["containers"][0]["args"]
+    assert spec == {
+        "backoffLimit": 3,
+        "checkpoints": {},
+        "launcher": "Auto",
+        "parameters": {},
+        "roles": {"worker": {"replicas": 1, "gpus": 0, "template": worker["template"]}},
+    }
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
+def test_the_examples_are_valid(kubectl, example):
+    assert "created" in kubectl("apply", "--dry-run=server", "-f", str(example))
+
+
+@pytest.mark.parametrize(
+    ("job", "field"),
+    [
+        (training_job("1st-run"), "metadata.name"),
+        (training_job("bert.v1"), "metadata.name"),
+        (training_job("x" * 41), "metadata.name"),
+        (training_job("a", roles={}), "spec.roles.worker"),
+        (training_job("a", role={"replicas": 0}), "spec.roles.worker.replicas"),
+        (training_job("a", role={"replicas": 1001}), "spec.roles.worker.replicas"),
+        (training_job("a", role={"gpus": -1}), "spec.roles.worker.gpus"),
+        (training_job("a", role={"replica": 2}), "spec.roles.worker.replica"),
+        (training_job("a", pod={"containers": []}), "template.spec.containers"),
+        (training_job("a", pod={"restartPolicy": "OnFailure"}), "template.spec.restartPolicy"),
+        (training_job("a", {"image": ""}), "containers[0].image"),
+        (training_job("a", {"command": "python a.py"}), "containers[0].command"),
+        (training_job("a", {"name": "keepstep-agent"}), "containers[0].name"),
+        (training_job("a", {"env": [{"name": "A", "value": 1}]}), "containers[0].env[0].value"),
+        (training_job("a", parameters={"rate": 0.1}), "spec.parameters.rate"),
+        (training_job("a", parameters={"a-b": "1"}), "spec.parameters"),
+        (training_job("a", launcher="Maybe"), "spec.launcher"),
+        (training_job("a", backoffLimit=-1), "spec.backoffLimit"),
+        (training_job("a", checkpoints={"everySteps": 1, "everySeconds": 1}), "spec.checkpoints"),
+        (training_job("a", checkpoints={"storage": {**STORAGE, "url": "gs://b"}}), "storage.url"),
+        (training_job("a", checkpoints={"storage": {**STORAGE, "url": "s3://abc/../x"}}), "storage.url"),
+        (
+            training_job("a", checkpoints={"storage": {**STORAGE, "endpoint": "minio:9000"}}),
+            "storage.endpoint",
+        ),
+        (training_job("a", checkpoints={"storage": {"url": "s3://abc"}}), "storage.secretName"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_invalid_job_is_refused_by_field(kubectl, job, field):
+    result = kubectl.attempt("apply", "--dry-run=server", "-f", "-", stdin=job)
+    assert result.returncode != 0
+    assert field in result.stderr
+
+
+@pytest.mark.parametrize("checkpoints", [None, {"storage": {**STORAGE, "url": "s3://other"}}])
+def test_storage_cannot_change(kubectl, checkpoints):
+    kubectl.apply(training_job("fixed", checkpoints={"storage": STORAGE}))
+    patch = json.dumps({"spec": {"checkpoints": checkpoints}})
+    result = kubectl.attempt("patch", "tj", "fixed", "--type=merge", "-p", patch)
+    kubectl("delete", "tj", "fixed")
+    assert "spec.checkpoints.storage" in result.stderr

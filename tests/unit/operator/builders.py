@@ -1,0 +1,151 @@
+"""Jobs and pods as the API server would return them, and a world in which to plan over them."""
+
+import copy
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from keepstep.protocol import names
+from keepstep.protocol.records import Assignment, Report
+from keepstep_operator.planning.decision import Observed
+from keepstep_operator.planning.planner import plan
+from keepstep_operator.planning.pods import read_pod
+from keepstep_operator.resource.job import TrainingJob
+from keepstep_operator.resource.spec import Storage
+from keepstep_operator.settings import Settings
+
+STORAGE = Storage(url="s3://bucket/prefix", endpoint="http://minio:9000", secret_name="s3")
+SETTINGS = Settings(agent_image="operator:1", default_storage=STORAGE)
+START = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+def job(replicas=2, container=None, pod_spec=None, role=None, **spec):
+    trainer = {"name": "trainer", "image": "tf", "command": ["python", "train.py"], **(container or {})}
+    template = {"spec": {"containers": [trainer], **(pod_spec or {})}}
+    return TrainingJob.model_validate(
+        {
+            "metadata": {
+                "name": "demo",
+                "namespace": "ns",
+                "uid": "12345678-a",
+                "generation": 1,
+                "resourceVersion": "1",
+            },
+            "spec": {
+                "roles": {"worker": {"replicas": replicas, "template": template, **(role or {})}},
+                **spec,
+            },
+        }
+    )
+
+
+class World:
+    """Plays API server and kubelet for the planner, on raw pods."""
+
+    def __init__(self, training_job=None, settings=SETTINGS):
+        self.job, self.settings = training_job or job(), settings
+        self.now = START
+        self.pods, self.gone, self.reports, self.events = {}, [], {}, []
+        self.refusal = None
+        self.created = []
+
+    @property
+    def status(self):
+        return self.job.status
+
+    def condition(self, kind):
+        return next(each for each in self.status.conditions if each.type == kind)
+
+    def assignment(self, name):
+        return Assignment.from_json(self.pods[name]["metadata"]["annotations"][names.ASSIGNMENT_ANNOTATION])
+
+    def plan(self):
+        pods = [
+            *map(read_pod, self.pods.values()),
+            *(replace(read_pod(each), gone=True) for each in self.gone),
+        ]
+        return plan(Observed(self.job, pods, self.reports, self.refusal), self.settings, self.now)
+
+    def step(self, writes=None):
+        """One pass. With `writes`, the operator dies after that many and loses what it had in memory."""
+        decision = self.plan()
+        actions = [lambda: self._write(decision)] if decision.status else []
+        actions += [
+            lambda p=pod, a=assignment: self._assign(p.name, a) for pod, assignment in decision.assign
+        ]
+        actions += [lambda p=pod: self.delete(p.name) for pod in decision.delete]
+        actions += [lambda m=manifest: self._create(m) for manifest in decision.create if not self.refusal]
+        for action in actions[:writes]:
+            action()
+        self.gone = []
+        return decision
+
+    def start(self):
+        """Bring the current attempt up, once the previous one's pods have gone."""
+        self.step()
+        for name in [name for name in self.pods if not name.endswith(f"-{self.status.attempt}")]:
+            self.remove(name)
+        self.wait(400)
+        for name in self.pods:
+            self.run(name)
+        self.step()
+        self.wait(6)
+        assert self.status.phase == "Running"
+        return self
+
+    def wait(self, seconds):
+        self.now += timedelta(seconds=seconds)
+        return self.step()
+
+    def run(self, name):
+        self.pods[name]["status"] = {
+            "phase": "Running",
+            "podIP": f"10.0.0.{self.created.index(name) + 1}",
+            "conditions": [{"type": kind, "status": "True"} for kind in ("Ready", "ContainersReady")],
+            "containerStatuses": [{"name": "trainer", "state": {"running": {}}}],
+        }
+
+    def exit(self, name, code, outcome=None, reason="Error", message=None, agent=None, **report):
+        if outcome:
+            message = Report(outcome=outcome, ended_at=self.now.timestamp(), **report).to_json()
+        ended = {
+            "exitCode": code,
+            "reason": reason,
+            "finishedAt": self.now.isoformat(),
+            "message": message or "",
+        }
+        status = self.pods[name]["status"]
+        status["phase"] = "Failed" if code else "Succeeded"
+        status["containerStatuses"] = [{"name": "trainer", "state": {"terminated": ended}}]
+        if agent:
+            state = {"terminated": {"exitCode": 0, "message": agent.to_json()}}
+            status["initContainerStatuses"] = [{"name": "keepstep-agent", "state": state}]
+
+    def delete(self, name, disruption=None):
+        pod = self.pods[name]
+        pod["metadata"]["deletionTimestamp"] = (self.now + timedelta(seconds=30)).isoformat()
+        if disruption:
+            self.disrupt(name, disruption)
+
+    def disrupt(self, name, reason):
+        condition = {"type": "DisruptionTarget", "status": "True", "reason": reason}
+        self.pods[name]["status"].setdefault("conditions", []).append(condition)
+
+    def remove(self, name, seen=True):
+        pod = self.pods.pop(name)
+        self.gone += [pod] * seen
+
+    def _write(self, decision):
+        # Through JSON, as the API server would keep it.
+        status = type(self.status).model_validate(decision.status.to_api())
+        self.job = self.job.model_copy(update={"status": status})
+        self.events += decision.events
+
+    def _assign(self, name, assignment):
+        self.pods[name]["metadata"]["annotations"][names.ASSIGNMENT_ANNOTATION] = assignment.to_json()
+
+    def _create(self, manifest):
+        name = manifest["metadata"]["name"]
+        assert name not in self.pods
+        self.pods[name] = {**copy.deepcopy(manifest), "status": {}}
+        self.pods[name]["metadata"]["uid"] = name
+        self.created.append(name)
