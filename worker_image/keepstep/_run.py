@@ -90,8 +90,8 @@ class Run:
 
         Args:
             count: The step to train up to.
-            state: All that training changes, by name: Keras models, layers, optimizers and metrics,
-                variables and `tf.Module`s.
+            state: All that training changes, by name: Keras models, layers, optimizers, metrics and
+                seed generators, and variables.
             data: Arrays of one length, alone or in a tuple, list or dict, which every worker passes whole.
                 `batch` is this worker's share of a shuffled batch, as tensors in the same structure.
             batch_size: The global batch size.

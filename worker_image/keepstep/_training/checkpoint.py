@@ -16,6 +16,8 @@ import tensorflow as tf
 FORMAT = 1
 LEDGER = "run.json"
 HISTORY = "history.jsonl"
+# TensorFlow cannot write a file without tensors, and a stage may have no variables.
+STAGE_KEY = "stage"
 
 
 @dataclass
@@ -71,6 +73,7 @@ def history_entry(line: str) -> dict[str, Any]:
 
 def write_tensors(folder: Path, stage: int, tensors: Mapping[str, Any]) -> None:
     with tf.device("CPU:0"):
+        tensors = {**tensors, STAGE_KEY: tf.constant(stage, tf.int64)}
         tf.raw_ops.SaveV2(
             prefix=str(folder / _prefix(stage)),
             tensor_names=tf.constant(list(tensors), tf.string),
@@ -83,6 +86,7 @@ def read_tensors(folder: Path, stage: int) -> dict[str, Any]:
     reader = tf.train.load_checkpoint(str(folder / _prefix(stage)))
     with tf.device("CPU:0"):
         dtypes = reader.get_variable_to_dtype_map()
+        del dtypes[STAGE_KEY]
         return {key: tf.constant(reader.get_tensor(key), dtype) for key, dtype in dtypes.items()}
 
 

@@ -51,8 +51,6 @@ class Session:
             tf.config.experimental.enable_op_determinism()
         session = cls(settings, Team.join(settings.rank, settings.world_size), reporter, int(seed))
         session._take_over_process()
-        keras.utils.set_random_seed(int(seed))
-        session._resume()
         return session
 
     def __init__(self, settings: Settings, team: Team, reporter: Reporter, seed: int) -> None:
@@ -65,6 +63,8 @@ class Session:
         self.stage: Stage | None = None
         self._restored_entries = len(self.ledger.history)
         self._saved_at = time.monotonic()
+        keras.utils.set_random_seed(seed)
+        self._resume()
 
     def say(self, message: str) -> None:
         if self.team.rank == 0:

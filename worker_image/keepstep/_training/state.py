@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from keras.random import SeedGenerator
 
 from keepstep._training import upstream
 from keepstep._training.team import Team
@@ -37,19 +38,16 @@ class State:
 
     def statistics(self) -> list[Any]:
         """Variables that each worker moves on its own, like those of batch normalization."""
-        found = []
-        for each in self._objects.values():
-            if isinstance(each, keras.Layer):
-                found += upstream.moving_statistics(each)
-            elif isinstance(each, tf.Module):
-                found += [variable for variable in each.variables if not variable.trainable]
+        found = [
+            variable for layer in self._of(keras.Layer) for variable in upstream.moving_statistics(layer)
+        ]
         copies = (self._team.local(each) for each in _unique(found) if not _accumulates(_backing(each)))
         return [copy for copy in copies if copy.dtype.is_floating]
 
     def seeds(self) -> list[Any]:
         """The states of Keras' random streams. They are derived anew at each step, and never stored."""
-        found = [upstream.global_seed_state()]
-        for layer in (each for each in self._objects.values() if isinstance(each, keras.Layer)):
+        found = [upstream.global_seed_state(), *(each.state for each in self._of(SeedGenerator))]
+        for layer in self._of(keras.Layer):
             stored = {id(variable) for variable in _variables_of(layer)}
             found += [variable for variable in layer.variables if id(variable) not in stored]
         return [self._team.local(variable) for variable in _unique(found)]
@@ -83,6 +81,9 @@ class State:
         for key, variable in variables.items():
             variable.assign(tensors[key])
 
+    def _of(self, kind: type) -> list[Any]:
+        return [each for each in self._objects.values() if isinstance(each, kind)]
+
     def _declared(self) -> dict[str, Any]:
         # By position: Keras numbers its layers' names by how many the process has made so far.
         keyed: dict[int, tuple[str, Any]] = {}
@@ -93,13 +94,13 @@ class State:
 
 
 def _check(name: object, each: Any) -> None:
-    kinds = (keras.Layer, keras.Optimizer, keras.Metric, keras.Variable, tf.Variable, tf.Module)
+    kinds = (keras.Layer, keras.Optimizer, keras.Metric, keras.Variable, tf.Variable, SeedGenerator)
     if not isinstance(name, str) or not name or "/" in name:
         raise ValueError(f"The names in state must be text without a slash, not {name!r}.")
     if not isinstance(each, kinds):
         raise TypeError(
             f"state[{name!r}] is a {type(each).__name__}, which cannot be saved. Pass Keras 3 models, "
-            "layers, optimizers and metrics, variables, or tf.Modules."
+            "layers, optimizers, metrics and seed generators, or variables."
         )
     if isinstance(each, keras.Layer) and not each.built:
         raise ValueError(f"state[{name!r}] has no weights yet: build it inside `with run.strategy.scope():`.")
@@ -110,7 +111,7 @@ def _variables_of(each: Any) -> list[Any]:
         return [each]
     if isinstance(each, keras.Layer):
         return [*each.weights, *each.metrics_variables]
-    return list(each.variables)
+    return [] if isinstance(each, SeedGenerator) else list(each.variables)
 
 
 def _backing(variable: Any) -> Any:

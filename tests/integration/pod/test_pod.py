@@ -1,0 +1,241 @@
+"""Agent and launcher as real processes that share a folder, as they do in a pod, with a real MinIO."""
+
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from urllib.error import URLError
+from urllib.request import urlopen
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from keepstep.protocol.folder import AttemptFolder, read_record, saved_checkpoints, write_record
+from keepstep.protocol.records import Assignment, Report
+from keepstep_agent.store import Store
+from tests.servers import free_ports
+from tests.waiting import eventually
+
+# Stands in for the library where a test needs no TensorFlow.
+PRELUDE = """
+import os, signal, sys, time
+from keepstep.protocol.folder import AttemptFolder, write_record
+from keepstep.protocol.records import Progress
+folder = AttemptFolder.from_environment()
+def announce(activity): write_record(folder.progress, Progress(activity=activity))
+def save(step):
+    (folder.outbox / ".draft").mkdir()
+    (folder.outbox / ".draft" / "weights").write_text(str(step))
+    (folder.outbox / ".draft").rename(folder.outbox / str(step))
+def wait_for(name):
+    while not (folder.path / name).exists(): time.sleep(0.01)
+"""
+
+
+class Pod:
+    def __init__(self, path, store, attempt):
+        path.mkdir()
+        self.path, self.attempt, self.processes = path, attempt, []
+        self.folder = AttemptFolder(path, attempt)
+        (self.port,) = free_ports(1)
+        self.env = {
+            **os.environ,
+            "KEEPSTEP_ATTEMPT": str(attempt),
+            "KEEPSTEP_ROLE": "worker",
+            "KEEPSTEP_INDEX": "0",
+            "KEEPSTEP_POD_DIR": str(path),
+            "KEEPSTEP_ASSIGNMENT_FILE": str(path / "assignment"),
+        }
+        self.agent_env = {
+            "KEEPSTEP_JOB_NAME": "job",
+            "KEEPSTEP_JOB_NAMESPACE": "ns",
+            "KEEPSTEP_JOB_UID": "uid",
+            "KEEPSTEP_HAS_LAUNCHER": "true",
+            "KEEPSTEP_AGENT_LISTEN": f"127.0.0.1:{self.port}",
+            "KEEPSTEP_RUN_URL": store.url,
+            "KEEPSTEP_STORAGE_ENDPOINT": store.endpoint,
+            "AWS_ACCESS_KEY_ID": store.access_key,
+            "AWS_SECRET_ACCESS_KEY": store.secret_key + "\n",
+        }
+        self.assign("Start")
+        self.start_agent()
+
+    def assign(self, action, **fields):
+        write_record(
+            self.path / "assignment", Assignment(self.attempt, action, {"worker": ["127.0.0.1:1"]}, **fields)
+        )
+
+    def start_agent(self):
+        self.agent = self._start("agent", [sys.executable, "-m", "keepstep_agent"], self.agent_env)
+        eventually(lambda: self.get("/ready") is not None)
+
+    def launch(self, *command):
+        # -S hides every installed package, as in an image that has nothing but Python.
+        launcher = [sys.executable, "-S", self.path / "library/keepstep_launch.py"]
+        self.launcher = self._start("launcher", [*launcher, *command], {})
+        return self
+
+    def launch_code(self, code):
+        return self.launch(sys.executable, "-S", "-c", PRELUDE + code)
+
+    def ended(self):
+        return self.launcher.wait(timeout=90), read_record(self.path / "launcher-report", Report)
+
+    def reach(self, activity):
+        eventually(lambda: self.folder.report().activity == activity)
+
+    def get(self, route):
+        try:
+            with urlopen(f"http://127.0.0.1:{self.port}{route}", timeout=10) as response:
+                return response.read().decode()
+        except (URLError, ConnectionError):
+            return None
+
+    def _start(self, name, command, env):
+        env = {**self.env, **env, "KEEPSTEP_REPORT_FILE": str(self.path / f"{name}-report")}
+        self.processes.append(subprocess.Popen(command, env=env))
+        return self.processes[-1]
+
+
+@pytest.fixture
+def new_pod(store_config, tmp_path):
+    pods = []
+
+    def make(store=store_config):
+        pods.append(Pod(tmp_path / f"pod-{len(pods)}", store, attempt=len(pods) + 1))
+        return pods[-1]
+
+    yield make
+    for process in (process for pod in pods for process in pod.processes):
+        process.kill()
+        process.wait()
+
+
+def test_a_real_script_is_stored_measured_and_resumed(new_pod):
+    script = """
+import keepstep, tensorflow as tf, numpy as np
+run = keepstep.init()
+total = tf.Variable(0.0)
+for step, batch in run.steps(%d, state={"total": total}, data=np.ones(10), batch_size=4):
+    total.assign_add(tf.reduce_sum(batch))
+    run.log({"total": total, 'odd "name"': float("nan")})
+"""
+    first = new_pod().launch(sys.executable, "-c", script % 5)
+    code, report = first.ended()
+    assert (code, report.outcome, report.checkpoint) == (0, "Finished", "000001-000000000005")
+
+    second = new_pod().launch(sys.executable, "-c", script % 8)
+    code, report = second.ended()
+    assert (code, report.resumed_step, report.step, report.metrics["total"]) == (0, 5, 8, "32")
+
+    samples = [
+        each for family in text_string_to_metric_families(second.get("/metrics")) for each in family.samples
+    ]
+    labels = {"training_job": "job", "training_namespace": "ns", "role": "worker", "index": "0"}
+    assert all(sample.labels.items() >= labels.items() for sample in samples)
+    values = {(sample.name, sample.labels.get("name")): sample.value for sample in samples}
+    assert values["keepstep_step", None] == values["keepstep_checkpoint_step", None] == 8
+    assert values["keepstep_examples_total", None] == 12
+    assert values["keepstep_step_duration_seconds_count", None] == 3
+    assert values["keepstep_metric", "total"] == 32
+    assert ("keepstep_metric", 'odd "name"') in values
+    assert values["keepstep_checkpoint_timestamp_seconds", None] == pytest.approx(report.ended_at, abs=30)
+
+
+def test_there_is_no_success_until_the_store_is_back(new_pod, minio, store_config):
+    pod = new_pod().launch_code('announce("Training"); wait_for("go"); save(1); save(2); announce("Idle")')
+    pod.reach("Training")
+    minio.stop()
+    try:
+        (pod.folder.path / "go").touch()
+        pod.reach("Idle")
+        assert "refused" in eventually(lambda: Report.from_json(pod.get("/status")).storage_error)
+        eventually(lambda: [each.name for each in saved_checkpoints(pod.folder.outbox)] == ["2"])
+        pod.agent.kill()
+        pod.agent.wait()
+        pod.start_agent()
+        assert pod.launcher.poll() is None
+    finally:
+        minio.start()
+    code, report = pod.ended()
+    assert (code, report.checkpoint, report.storage_error) == (0, "000001-000000000002", None)
+    assert Store(store_config).children("checkpoints") == ["000001-000000000002"]
+
+
+def test_the_script_does_not_start_while_the_store_refuses(new_pod, store_config):
+    pod = new_pod(replace(store_config, url="s3://no-such-bucket/run")).launch_code('announce("Training")')
+    assert "NoSuchBucket" in eventually(lambda: pod.folder.report().storage_error)
+    pod.assign("Stop")
+    code, report = pod.ended()
+    assert (code, report.outcome, report.activity) == (75, "Stopped", None)
+
+
+SAVES_ON_SIGTERM = """
+def on_sigterm(*_):
+    time.sleep(0.5)  # outlives the shell
+    save(40)
+    print(sorted(name for name in ("leaving", "staying") if (folder.path / name).exists()))
+    sys.exit(0)
+signal.signal(signal.SIGTERM, on_sigterm)
+announce("Training")
+wait_for("never")
+"""
+
+
+@pytest.mark.parametrize("how", ["leaving", "staying"])
+def test_a_stop_reaches_a_script_under_a_shell_and_its_exit_code_0_is_no_success(new_pod, how):
+    pod = new_pod().launch(
+        "bash", "-c", '"$0" -c "$1"; echo done', sys.executable, PRELUDE + SAVES_ON_SIGTERM
+    )
+    pod.reach("Training")
+    pod.launcher.terminate() if how == "leaving" else pod.assign("Stop")
+    code, report = pod.ended()
+    assert (code, report.outcome, report.checkpoint) == (75, "Stopped", "000001-000000000040")
+    assert report.log_tail == f"['{how}']\n"
+
+
+@pytest.mark.parametrize(("activity", "grace"), [("Training", 1), ("Starting", 600)])
+def test_a_script_that_ignores_the_stop_is_killed(new_pod, activity, grace):
+    pod = new_pod().launch_code(
+        f'signal.signal(signal.SIGTERM, signal.SIG_IGN); announce("{activity}"); wait_for("x")'
+    )
+    pod.reach(activity)
+    pod.assign("Stop", grace_seconds=grace)
+    assert pod.ended()[1].outcome == "Stopped"
+
+
+@pytest.mark.parametrize(
+    ("code", "exit_code", "tail"),
+    [
+        ('print("\\U0001f4a5\\x00" * 9000); raise ValueError("bad")', 1, "ValueError: bad\n"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", 128 + signal.SIGKILL, ""),
+        ("sys.exit(75)", 75, ""),
+        ('announce("Training")', 1, "in the middle of training.\n"),
+        ('announce("Raised")', 1, ""),
+    ],
+)
+def test_a_failure_is_reported_within_the_kubelets_limit(new_pod, code, exit_code, tail):
+    pod = new_pod().launch_code(code)
+    returned, report = pod.ended()
+    assert (returned, report.outcome) == (exit_code, "Failed")
+    assert report.log_tail.endswith(tail)
+    assert (pod.path / "launcher-report").stat().st_size <= 3000
+
+
+def test_a_missing_command_is_named(new_pod):
+    code, report = new_pod().launch("no-such-program").ended()
+    assert (code, report.outcome) == (127, "Failed")
+    assert "no-such-program" in report.log_tail
+
+
+def test_an_agent_that_is_told_to_end_commits_first(new_pod):
+    pod = new_pod()
+    eventually(lambda: pod.folder.report().resumed_step == 0)
+    pod.agent.send_signal(signal.SIGSTOP)
+    subprocess.run([sys.executable, "-c", PRELUDE + "save(7)"], env=pod.env, check=True)
+    pod.agent.terminate()
+    pod.agent.send_signal(signal.SIGCONT)
+    assert pod.agent.wait(timeout=30) == 0
+    report = read_record(pod.path / "agent-report", Report)
+    assert (report.stored, report.checkpoint) == (True, "000001-000000000007")
