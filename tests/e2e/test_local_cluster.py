@@ -37,7 +37,8 @@ def items(cluster, *arguments):
 
 def python_in_a_pod(cluster, script, node=None):
     name = f"probe-{uuid.uuid4().hex[:8]}"
-    options = ("--image=keepstep/worker:dev", "--restart=Never", f"--overrides={json.dumps(_on(node))}")
+    placement = json.dumps({"apiVersion": "v1", "spec": {"nodeName": node}})
+    options = ("--image=keepstep/worker:dev", "--restart=Never", f"--overrides={placement}")
     run("kubectl", "run", name, *options, "--command", "--", "python", "-c", script, env=cluster)
 
     def phase():
@@ -50,10 +51,6 @@ def python_in_a_pod(cluster, script, node=None):
         return log.splitlines()[-1]
     finally:
         run("kubectl", "delete", "pod", name, "--wait=false", env=cluster)
-
-
-def _on(node):
-    return {"apiVersion": "v1", "spec": {"nodeName": node}}
 
 
 def operator_pods(cluster):

@@ -63,9 +63,8 @@ def _wait_until_ready(env: Mapping[str, str]) -> None:
     run("kubectl", "wait", "nodes", "--all", "--for=condition=Ready", f"--timeout={_READY_SECONDS}s", env=env)
 
     def ready() -> bool:
-        if not succeeds(
-            "kubectl", "rollout", "status", "deployments", _IN_NAMESPACE, "--timeout=15s", env=env
-        ):
+        rollout = ("kubectl", "rollout", "status", "deployments", _IN_NAMESPACE, "--timeout=15s")
+        if not succeeds(*rollout, env=env):
             _raise_if_crashing(env)
             return False
         # No pod can be created in a namespace until it has this account.
