@@ -232,7 +232,7 @@ def test_up_and_down_recover_from_a_crash_and_leave_the_host_as_it_was(cluster, 
 
         run(KEEPSTEP, "local", "up")
         crash()
-        run(KEEPSTEP, "local", "up")
+        run("sh", "-c", 'umask 077 && "$0" local up', KEEPSTEP)  # as on a hardened host
         assert len(items(cluster, "nodes")) == 2
         assert host_state() == untouched
 

@@ -14,6 +14,9 @@ from keepstep_client.errors import CommandError, KeepstepError
 
 Report = Callable[[str], None]
 
+# Under a stricter one, inherited from the user, containers that are not root could not read their own files.
+UMASK = 0o022
+
 _TAIL_LINES = 20
 
 
@@ -30,6 +33,7 @@ def run(
             capture_output=True,
             text=True,
             errors="replace",
+            umask=UMASK,
         )
     except OSError as error:
         raise CommandError(f"Cannot run {command[0]}: {error.strerror}.") from error

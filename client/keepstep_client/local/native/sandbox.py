@@ -16,6 +16,7 @@ from pathlib import Path
 
 from keepstep_client.errors import KeepstepError
 from keepstep_client.local import cache
+from keepstep_client.local.commands import UMASK
 
 # When a PID namespace's first process dies, the kernel kills all the others.
 NAMESPACES = ("unshare", "--mount", "--pid", "--uts", "--ipc", "--fork", "--kill-child", "--mount-proc")
@@ -41,6 +42,7 @@ class Sandbox:
                 stderr=output,
                 pass_fds=inherit,
                 start_new_session=True,
+                umask=UMASK,
             )
         cache.write(self.record, json.dumps({"pid": process.pid, "birth": _birth(process.pid)}))
         assert process.stdin is not None
