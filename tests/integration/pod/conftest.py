@@ -4,6 +4,7 @@ import pytest
 from minio import Minio
 
 from keepstep_agent.config import StoreConfig
+from tests.integration.pod.pod import Pod
 from tests.servers import minio_server
 
 
@@ -26,3 +27,17 @@ def bucket(minio):
 @pytest.fixture
 def store_config(minio, bucket):
     return StoreConfig(f"s3://{bucket[0]}/run", minio.endpoint, None, minio.access_key, minio.secret_key)
+
+
+@pytest.fixture
+def new_pod(store_config, tmp_path):
+    pods = []
+
+    def make(store=store_config, attempt=None):
+        pods.append(Pod(tmp_path / f"pod-{len(pods)}", store, attempt or len(pods) + 1))
+        return pods[-1]
+
+    yield make
+    for process in (process for pod in pods for process in pod.processes):
+        process.kill()
+        process.wait()

@@ -1,115 +1,18 @@
-"""Agent and launcher as real processes that share a folder, as they do in a pod, with a real MinIO."""
+"""What a pod stores and reports, however its script ends."""
 
-import os
 import signal
 import subprocess
 import sys
 from dataclasses import replace
-from urllib.error import URLError
-from urllib.request import urlopen
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from keepstep.protocol.folder import AttemptFolder, read_record, saved_checkpoints, write_record
-from keepstep.protocol.records import Assignment, Report
+from keepstep.protocol.folder import read_record, saved_checkpoints
+from keepstep.protocol.records import Report
 from keepstep_agent.store import Store
-from tests.servers import free_ports
+from tests.integration.pod.pod import PRELUDE
 from tests.waiting import eventually
-
-# Stands in for the library where a test needs no TensorFlow.
-PRELUDE = """
-import os, signal, sys, time
-from keepstep.protocol.folder import AttemptFolder, write_record
-from keepstep.protocol.records import Progress
-folder = AttemptFolder.from_environment()
-def announce(activity): write_record(folder.progress, Progress(activity=activity))
-def save(step):
-    (folder.outbox / ".draft").mkdir()
-    (folder.outbox / ".draft" / "weights").write_text(str(step))
-    (folder.outbox / ".draft").rename(folder.outbox / str(step))
-def wait_for(name):
-    while not (folder.path / name).exists(): time.sleep(0.01)
-"""
-
-
-class Pod:
-    def __init__(self, path, store, attempt):
-        path.mkdir()
-        self.path, self.attempt, self.processes = path, attempt, []
-        self.folder = AttemptFolder(path, attempt)
-        (self.port,) = free_ports(1)
-        self.env = {
-            **os.environ,
-            "KEEPSTEP_ATTEMPT": str(attempt),
-            "KEEPSTEP_ROLE": "worker",
-            "KEEPSTEP_INDEX": "0",
-            "KEEPSTEP_POD_DIR": str(path),
-            "KEEPSTEP_ASSIGNMENT_FILE": str(path / "assignment"),
-        }
-        self.agent_env = {
-            "KEEPSTEP_JOB_NAME": "job",
-            "KEEPSTEP_JOB_NAMESPACE": "ns",
-            "KEEPSTEP_JOB_UID": "uid",
-            "KEEPSTEP_HAS_LAUNCHER": "true",
-            "KEEPSTEP_AGENT_LISTEN": f"127.0.0.1:{self.port}",
-            "KEEPSTEP_RUN_URL": store.url,
-            "KEEPSTEP_STORAGE_ENDPOINT": store.endpoint,
-            "AWS_ACCESS_KEY_ID": store.access_key,
-            "AWS_SECRET_ACCESS_KEY": store.secret_key + "\n",
-        }
-        self.assign("Start")
-        self.start_agent()
-
-    def assign(self, action, **fields):
-        write_record(
-            self.path / "assignment", Assignment(self.attempt, action, {"worker": ["127.0.0.1:1"]}, **fields)
-        )
-
-    def start_agent(self):
-        self.agent = self._start("agent", [sys.executable, "-m", "keepstep_agent"], self.agent_env)
-        eventually(lambda: self.get("/ready") is not None)
-
-    def launch(self, *command):
-        # -S hides every installed package, as in an image that has nothing but Python.
-        launcher = [sys.executable, "-S", self.path / "library/keepstep_launch.py"]
-        self.launcher = self._start("launcher", [*launcher, *command], {})
-        return self
-
-    def launch_code(self, code):
-        return self.launch(sys.executable, "-S", "-c", PRELUDE + code)
-
-    def ended(self):
-        return self.launcher.wait(timeout=90), read_record(self.path / "launcher-report", Report)
-
-    def reach(self, activity):
-        eventually(lambda: self.folder.report().activity == activity)
-
-    def get(self, route):
-        try:
-            with urlopen(f"http://127.0.0.1:{self.port}{route}", timeout=10) as response:
-                return response.read().decode()
-        except (URLError, ConnectionError):
-            return None
-
-    def _start(self, name, command, env):
-        env = {**self.env, **env, "KEEPSTEP_REPORT_FILE": str(self.path / f"{name}-report")}
-        self.processes.append(subprocess.Popen(command, env=env))
-        return self.processes[-1]
-
-
-@pytest.fixture
-def new_pod(store_config, tmp_path):
-    pods = []
-
-    def make(store=store_config):
-        pods.append(Pod(tmp_path / f"pod-{len(pods)}", store, attempt=len(pods) + 1))
-        return pods[-1]
-
-    yield make
-    for process in (process for pod in pods for process in pod.processes):
-        process.kill()
-        process.wait()
 
 
 def test_a_real_script_is_stored_measured_and_resumed(new_pod):
@@ -144,12 +47,12 @@ for step, batch in run.steps(%d, state={"total": total}, data=np.ones(10), batch
 
 
 def test_there_is_no_success_until_the_store_is_back(new_pod, minio, store_config):
-    pod = new_pod().launch_code('announce("Training"); wait_for("go"); save(1); save(2); announce("Idle")')
+    pod = new_pod().launch_code('announce("Training"); wait_for("go"); save(1); save(2); announce("Exited")')
     pod.reach("Training")
     minio.stop()
     try:
         (pod.folder.path / "go").touch()
-        pod.reach("Idle")
+        pod.reach("Exited")
         assert "refused" in eventually(lambda: Report.from_json(pod.get("/status")).storage_error)
         eventually(lambda: [each.name for each in saved_checkpoints(pod.folder.outbox)] == ["2"])
         pod.agent.kill()
@@ -195,6 +98,38 @@ def test_a_stop_reaches_a_script_under_a_shell_and_its_exit_code_0_is_no_success
     assert report.log_tail == f"['{how}']\n"
 
 
+def test_a_save_may_outlast_the_grace_period_in_a_pod_that_stays(new_pod):
+    code = """
+(folder.outbox / ".draft").mkdir()
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+announce("Training")
+wait_for("staying")
+time.sleep(0.5)  # the slow save
+(folder.outbox / ".draft").rename(folder.outbox / "9")
+wait_for("never")
+"""
+    pod = new_pod().launch_code(code)
+    pod.reach("Training")
+    pod.assign("Stop", grace_seconds=0)
+    assert pod.ended()[1].checkpoint == "000001-000000000009"
+
+
+@pytest.mark.slow
+def test_a_second_script_in_one_pod_fails_the_attempt_whatever_the_shell_says(new_pod):
+    script = """
+import multiprocessing, time, keepstep, tensorflow as tf
+for _ in keepstep.init().steps(1, state={"v": tf.Variable(0)}):
+    with multiprocessing.get_context("fork").Pool(1) as pool:  # ends its child with SIGTERM
+        pool.apply_async(time.sleep, [600])
+        time.sleep(0.5)
+"""
+    code, report = (
+        new_pod().launch("bash", "-c", '"$0" -c "$1"; "$0" -c "$1"; true', sys.executable, script).ended()
+    )
+    assert (code, report.outcome, report.checkpoint) == (1, "Failed", "000001-000000000001")
+    assert "a job runs one script" in report.log_tail
+
+
 @pytest.mark.parametrize(("activity", "grace"), [("Training", 1), ("Starting", 600)])
 def test_a_script_that_ignores_the_stop_is_killed(new_pod, activity, grace):
     pod = new_pod().launch_code(
@@ -211,7 +146,8 @@ def test_a_script_that_ignores_the_stop_is_killed(new_pod, activity, grace):
         ('print("\\U0001f4a5\\x00" * 9000); raise ValueError("bad")', 1, "ValueError: bad\n"),
         ("os.kill(os.getpid(), signal.SIGKILL)", 128 + signal.SIGKILL, ""),
         ("sys.exit(75)", 75, ""),
-        ('announce("Training")', 1, "in the middle of training.\n"),
+        ('announce("Training")', 1, "killed or called os._exit.\n"),
+        ('announce("Idle")', 1, "killed or called os._exit.\n"),
         ('announce("Raised")', 1, ""),
     ],
 )

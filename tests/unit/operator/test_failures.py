@@ -124,12 +124,13 @@ def test_of_two_crashes_the_earlier_is_blamed():
 @pytest.mark.parametrize(
     ("agent", "deleted", "outcome"),
     [
-        (Report(stored=True, activity="Idle"), False, "Succeeded"),
+        (Report(stored=True, activity="Exited"), False, "Succeeded"),
         (Report(stored=True), False, "Succeeded"),
         (Report(stored=True), True, "Deleted"),
         (Report(stored=True, activity="Training"), False, "Error"),
+        (Report(stored=True, activity="Idle"), False, "Error"),
         (Report(stored=True, activity="Stopped"), False, "Terminated"),
-        (Report(stored=False, activity="Idle"), False, "NotStored"),
+        (Report(stored=False, activity="Exited"), False, "NotStored"),
         (None, False, "NotStored"),
     ],
 )

@@ -46,7 +46,11 @@ class Session:
             raise RuntimeError(f"Keras must use the tensorflow backend, not {keras.backend.backend()}.")
         cls._begun = True
         settings = Settings.from_environment()
+        repeated = settings.pod is not None and settings.pod.progress.exists()
         reporter = Reporter(settings.pod.progress if settings.pod else None)
+        if repeated:
+            # It would take the first script's checkpoint for its own. Staying at Starting fails the attempt.
+            raise RuntimeError("keepstep.init() was called before in this pod: a job runs one script.")
         if deterministic:
             tf.config.experimental.enable_op_determinism()
         session = cls(settings, Team.join(settings.rank, settings.world_size), reporter, int(seed))
@@ -141,14 +145,13 @@ class Session:
         sys.excepthook = hook
 
     def _at_exit(self) -> None:
-        if self.stage and self.reporter.activity != Activity.RAISED:
-            self.stage.leave()
-            if self.stage.left_early and self.team.rank == 0:
-                # Python swallows what is raised at exit, so a failed save must show in the activity.
-                self.reporter.announce(Activity.TRAINING)
+        """Python swallows what is raised here, so a save that fails shows only in the missing last word."""
+        if self.reporter.activity != Activity.RAISED:
+            if self.stage:
+                self.stage.leave()
+            if self.stage and self.stage.left_early and self.team.rank == 0:
                 self.save(self.stage.result, can_resume=False)
-                self.reporter.announce(Activity.IDLE, step=self.ledger.step)
-        self.reporter.announce(self.reporter.activity)
+            self.reporter.announce(Activity.EXITED, step=self.ledger.step)
         self.shelf.clear_scratch()
 
 

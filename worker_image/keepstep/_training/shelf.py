@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from keepstep._training.settings import Settings
-from keepstep.protocol.folder import NOT_RESUMABLE, read_record, resumable, saved_checkpoints
+from keepstep.protocol.folder import DRAFT, NOT_RESUMABLE, read_record, resumable, saved_checkpoints
 from keepstep.protocol.records import StoreState
 
 KEPT_LOCALLY = 2
@@ -34,7 +34,7 @@ class Shelf:
     @contextmanager
     def new_checkpoint(self, step: int, *, can_resume: bool) -> Iterator[Path]:
         """Yields a folder to fill, which becomes a checkpoint in one move."""
-        draft, final = self._folder / ".draft", self._folder / str(step)
+        draft, final = self._folder / DRAFT, self._folder / str(step)
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
         yield draft

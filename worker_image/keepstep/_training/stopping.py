@@ -33,6 +33,8 @@ class Stopper:
     def __init__(self, pod: AttemptFolder | None, reporter: Reporter) -> None:
         self._pod, self._reporter = pod, reporter
         self._signalled = False
+        # multiprocessing ends its children with SIGTERM, which for them means nothing more than that.
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
 
     def listen(self) -> None:
         """Call this after building the strategy, which installs a handler that swallows the signal."""

@@ -14,6 +14,7 @@ from pathlib import Path
 from keepstep.launcher.process import LogTail, ProcessGroup
 from keepstep.protocol import names
 from keepstep.protocol.folder import (
+    DRAFT,
     LIBRARY,
     AttemptFolder,
     read_assignment,
@@ -83,9 +84,10 @@ class Launcher:
                 time.sleep(POLL_SECONDS)
         group.close()
         activity = self._folder.report().activity
-        if exit_code == 0 and activity == Activity.TRAINING and not told_to_stop:
-            self._say("The command exited with code 0 in the middle of training.")
-        return outcome_of(exit_code, activity, told_to_stop), exit_code
+        outcome = outcome_of(exit_code, activity, told_to_stop)
+        if outcome == Outcome.FAILED and exit_code == 0 and activity != Activity.RAISED:
+            self._say("The command exited with code 0, but its script was killed or called os._exit.")
+        return outcome, exit_code
 
     def _await_start(self) -> Assignment | None:
         while not self._stop_wanted():
@@ -126,8 +128,9 @@ class Launcher:
         while group.exit_code() is None or group.send(0):
             if self._terminated:
                 self._folder.leaving.touch()
+            overdue = time.monotonic() > kill_at and not (self._folder.outbox / DRAFT).exists()
             # Before its first stage the library has nothing to save, and may be stuck waiting for a peer.
-            if time.monotonic() > kill_at or self._folder.report().activity == Activity.STARTING:
+            if overdue or self._folder.report().activity == Activity.STARTING:
                 group.send(signal.SIGKILL)
             time.sleep(POLL_SECONDS)
 

@@ -16,12 +16,10 @@ TAIL_BYTES = 4096
 
 class LogTail:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
         self._bytes = b""
 
     def add(self, chunk: bytes) -> None:
-        with self._lock:
-            self._bytes = (self._bytes + chunk)[-TAIL_BYTES:]
+        self._bytes = (self._bytes + chunk)[-TAIL_BYTES:]
 
     def text(self) -> str:
         return self._bytes.decode(errors="replace")
@@ -31,14 +29,13 @@ class ProcessGroup:
     """A group of its own lets a signal reach a script that runs under `bash -c`."""
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str], tail: LogTail) -> None:
+        # One pipe for both streams: with two, earlier output could push a traceback out of the tail.
         self._child = subprocess.Popen(
-            command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
+            command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True
         )
         self._exit_code: int | None = None
-        pairs = ((self._child.stdout, sys.stdout.buffer), (self._child.stderr, sys.stderr.buffer))
-        self._copiers = [threading.Thread(target=_copy, args=(*pair, tail), daemon=True) for pair in pairs]
-        for copier in self._copiers:
-            copier.start()
+        self._copier = threading.Thread(target=_copy, args=(self._child.stdout, tail), daemon=True)
+        self._copier.start()
 
     def exit_code(self) -> int | None:
         """As a shell would give it. Also reaps the orphans that PID 1 of a container inherits."""
@@ -61,13 +58,12 @@ class ProcessGroup:
 
     def close(self) -> None:
         self.send(signal.SIGKILL)
-        for copier in self._copiers:
-            copier.join(timeout=1)  # a daemon that left the group may hold the pipe for ever
+        self._copier.join(timeout=1)  # a daemon that left the group may hold the pipe for ever
 
 
-def _copy(source: IO[bytes], target: IO[bytes], tail: LogTail) -> None:
+def _copy(source: IO[bytes], tail: LogTail) -> None:
     while chunk := os.read(source.fileno(), 65536):
         tail.add(chunk)
         # Past Python's buffer, whose lock a daemon thread must not hold when the interpreter exits.
         while chunk:
-            chunk = chunk[os.write(target.fileno(), chunk) :]
+            chunk = chunk[os.write(sys.stdout.fileno(), chunk) :]

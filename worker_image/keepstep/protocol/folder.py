@@ -12,6 +12,8 @@ from keepstep.protocol.records import Assignment, Progress, R, Record, Report, S
 
 LIBRARY = "library"
 LAUNCHER = "keepstep_launch.py"
+# A checkpoint's name while it is being written.
+DRAFT = ".draft"
 # A file in a checkpoint whose state is not that of a step boundary: it is stored, never resumed from.
 NOT_RESUMABLE = "not-resumable"
 

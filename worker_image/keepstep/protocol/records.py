@@ -62,6 +62,7 @@ class Activity:
     STOPPED: Final = "Stopped"
     PEER_LOST: Final = "PeerLost"
     RAISED: Final = "Raised"
+    EXITED: Final = "Exited"  # the interpreter reached its end without an exception
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,6 @@ def outcome_of(exit_code: int, activity: str | None, told_to_stop: bool) -> str:
         return Outcome.STOPPED
     if activity == Activity.PEER_LOST:
         return Outcome.PEER_LOST
-    if exit_code != 0 or activity == Activity.TRAINING:
+    if exit_code != 0 or activity not in (None, Activity.EXITED):
         return Outcome.FAILED
     return Outcome.FINISHED

@@ -1,0 +1,92 @@
+"""Agent and launcher as real processes that share a folder, as they do in a pod, with a real MinIO."""
+
+import os
+import subprocess
+import sys
+from urllib.error import URLError
+from urllib.request import urlopen
+
+from keepstep.protocol.folder import AttemptFolder, read_record, write_record
+from keepstep.protocol.records import Assignment, Report
+from tests.servers import free_ports
+from tests.waiting import eventually
+
+# Stands in for the library where a test needs no TensorFlow.
+PRELUDE = """
+import os, signal, sys, time
+from keepstep.protocol.folder import AttemptFolder, write_record
+from keepstep.protocol.records import Progress
+folder = AttemptFolder.from_environment()
+def announce(activity): write_record(folder.progress, Progress(activity=activity))
+def save(step):
+    (folder.outbox / ".draft").mkdir()
+    (folder.outbox / ".draft" / "weights").write_text(str(step))
+    (folder.outbox / ".draft").rename(folder.outbox / str(step))
+def wait_for(name):
+    while not (folder.path / name).exists(): time.sleep(0.01)
+"""
+
+
+class Pod:
+    def __init__(self, path, store, attempt):
+        path.mkdir()
+        self.path, self.attempt, self.processes = path, attempt, []
+        self.folder = AttemptFolder(path, attempt)
+        (self.port,) = free_ports(1)
+        self.env = {
+            **os.environ,
+            "KEEPSTEP_ATTEMPT": str(attempt),
+            "KEEPSTEP_ROLE": "worker",
+            "KEEPSTEP_INDEX": "0",
+            "KEEPSTEP_POD_DIR": str(path),
+            "KEEPSTEP_ASSIGNMENT_FILE": str(path / "assignment"),
+        }
+        self.agent_env = {
+            "KEEPSTEP_JOB_NAME": "job",
+            "KEEPSTEP_JOB_NAMESPACE": "ns",
+            "KEEPSTEP_JOB_UID": "uid",
+            "KEEPSTEP_HAS_LAUNCHER": "true",
+            "KEEPSTEP_AGENT_LISTEN": f"127.0.0.1:{self.port}",
+            "KEEPSTEP_RUN_URL": store.url,
+            "KEEPSTEP_STORAGE_ENDPOINT": store.endpoint,
+            "AWS_ACCESS_KEY_ID": store.access_key,
+            "AWS_SECRET_ACCESS_KEY": store.secret_key + "\n",
+        }
+        self.assign("Start")
+        self.start_agent()
+
+    def assign(self, action, **fields):
+        write_record(
+            self.path / "assignment", Assignment(self.attempt, action, {"worker": ["127.0.0.1:1"]}, **fields)
+        )
+
+    def start_agent(self):
+        self.agent = self._start("agent", [sys.executable, "-m", "keepstep_agent"], self.agent_env)
+        eventually(lambda: self.get("/ready") is not None)
+
+    def launch(self, *command):
+        # -S hides every installed package, as in an image that has nothing but Python.
+        launcher = [sys.executable, "-S", self.path / "library/keepstep_launch.py"]
+        self.launcher = self._start("launcher", [*launcher, *command], {})
+        return self
+
+    def launch_code(self, code):
+        return self.launch(sys.executable, "-S", "-c", PRELUDE + code)
+
+    def ended(self):
+        return self.launcher.wait(timeout=90), read_record(self.path / "launcher-report", Report)
+
+    def reach(self, activity):
+        eventually(lambda: self.folder.report().activity == activity)
+
+    def get(self, route):
+        try:
+            with urlopen(f"http://127.0.0.1:{self.port}{route}", timeout=10) as response:
+                return response.read().decode()
+        except (URLError, ConnectionError):
+            return None
+
+    def _start(self, name, command, env):
+        env = {**self.env, **env, "KEEPSTEP_REPORT_FILE": str(self.path / f"{name}-report")}
+        self.processes.append(subprocess.Popen(command, env=env))
+        return self.processes[-1]

@@ -1,0 +1,25 @@
+"""What a release stored opens in every later one. The fixtures are never made again."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.workers import SCRIPTS, result_in
+
+FIXTURE = Path(__file__).parents[2] / "fixtures/format-1"
+
+
+def test_a_job_resumes_from_format_1(new_pod, bucket):
+    name, client = bucket
+    for file in (each for each in (FIXTURE / "run").rglob("*") if each.is_file()):
+        client.fput_object(name, str(file.relative_to(FIXTURE)), str(file))
+    before = json.loads((FIXTURE / "result.json").read_text())
+
+    pod = new_pod(attempt=2)
+    pod.env["KEEPSTEP_PARAM_STEPS"] = "3"
+    code, report = pod.launch(sys.executable, SCRIPTS / "format_1.py").ended()
+    assert (code, report.resumed_step, report.checkpoint) == (0, 6, "000002-000000000007")
+    # The third batch holds the two examples that the first two did not, which sum to 3.25.
+    assert result_in(report.log_tail) == {**before, "ran": [2], "total": pytest.approx(2 * 8.25 + 3.25)}
