@@ -16,6 +16,7 @@ RELEASE = "keepstep"
 _GPUS = {"nvidia.com/gpu": "2"}
 _READY_SECONDS = 300
 _CRASHES = 2
+_START_AFRESH = "run `keepstep local down`, then try again"
 _IN_NAMESPACE = f"--namespace={NAMESPACE}"
 
 
@@ -23,6 +24,8 @@ def install(cluster: Cluster, env: Mapping[str, str], report: Report) -> None:
     # No device plugin stands behind these: the scheduler counts them, and a pod gets no device.
     status = json.dumps({"status": {"capacity": _GPUS, "allocatable": _GPUS}})
     run("kubectl", "patch", "nodes", *cluster.nodes, "--subresource=status", f"--patch={status}", env=env)
+    run("kubectl", "wait", "nodes", "--all", "--for=condition=Ready", f"--timeout={_READY_SECONDS}s", env=env)
+    _wait_until_schedulable(env)
 
     report("Installing Prometheus")
     prometheus = Path(__file__).with_name("prometheus.yaml").read_text()
@@ -36,6 +39,7 @@ def install(cluster: Cluster, env: Mapping[str, str], report: Report) -> None:
     stream = "\n---\n".join(("# keepstep", *documents))
     run("kubectl", "apply", "--server-side", "--force-conflicts", "--filename=-", stdin=stream, env=env)
 
+    _wait_until_schedulable(env)  # again, for the volume
     _install_chart(cluster, env, report)
     report("Waiting for the operator, MinIO and Prometheus")
     _wait_until_ready(env)
@@ -59,9 +63,18 @@ def _install_chart(cluster: Cluster, env: Mapping[str, str], report: Report) -> 
     run(*command, "--force-conflicts", env=env)  # undoes edits by hand, such as scaling the operator down
 
 
-def _wait_until_ready(env: Mapping[str, str]) -> None:
-    run("kubectl", "wait", "nodes", "--all", "--for=condition=Ready", f"--timeout={_READY_SECONDS}s", env=env)
+def _wait_until_schedulable(env: Mapping[str, str]) -> None:
+    """A pod that the scheduler has once turned down can wait five minutes for its next turn."""
 
+    def schedulable() -> bool:
+        taints = run("kubectl", "get", "nodes", "--output=jsonpath={..taints[*].key}", env=env)
+        volumes = run("kubectl", "get", "persistentvolumes", "--output=jsonpath={..phase}", env=env)
+        return "node.kubernetes.io/not-ready" not in taints and "Pending" not in volumes
+
+    wait_until(schedulable, seconds=_READY_SECONDS, otherwise=f"The nodes take no pods: {_START_AFRESH}.")
+
+
+def _wait_until_ready(env: Mapping[str, str]) -> None:
     def ready() -> bool:
         rollout = ("kubectl", "rollout", "status", "deployments", _IN_NAMESPACE, "--timeout=15s")
         if not succeeds(*rollout, env=env):
@@ -70,8 +83,14 @@ def _wait_until_ready(env: Mapping[str, str]) -> None:
         # No pod can be created in a namespace until it has this account.
         return succeeds("kubectl", "get", "serviceaccount", "default", "--namespace=default", env=env)
 
-    advice = f'`eval "$(keepstep local env)"; kubectl describe pods {_IN_NAMESPACE}` tells why'
-    wait_until(ready, seconds=_READY_SECONDS, otherwise=f"Not all pods became ready: {advice}.")
+    try:
+        wait_until(
+            ready, seconds=_READY_SECONDS, otherwise=f"Not all pods became ready in {_READY_SECONDS} s."
+        )
+    except KeepstepError as error:
+        warnings = run("kubectl", "events", "--types=Warning", _IN_NAMESPACE, env=env)
+        pods = run("kubectl", "get", "pods", _IN_NAMESPACE, env=env)
+        raise KeepstepError(f"{error}\n{tail(warnings)}\n{pods.rstrip()}") from error
 
 
 def _raise_if_crashing(env: Mapping[str, str]) -> None:

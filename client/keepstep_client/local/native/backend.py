@@ -24,14 +24,7 @@ from keepstep_client.local.native.topology import (
 )
 
 _START_SECONDS = 180
-_STORAGE_CLASS_NAME = "keepstep-local"
-_STORAGE_CLASS = {
-    "apiVersion": "storage.k8s.io/v1",
-    "kind": "StorageClass",
-    "metadata": {"name": _STORAGE_CLASS_NAME},
-    "provisioner": "kubernetes.io/no-provisioner",
-    "volumeBindingMode": "WaitForFirstConsumer",  # the scheduler binds at once; the controller, every 15 s
-}
+_STORAGE_CLASS = "keepstep-local"
 
 
 class Native:
@@ -58,9 +51,9 @@ class Native:
             prometheus_image=builder.PROMETHEUS,
             chart_values={
                 "minio.image": builder.MINIO,
-                "minio.persistence.storageClass": _STORAGE_CLASS_NAME,
+                "minio.persistence.storageClass": _STORAGE_CLASS,
             },
-            manifests=(_STORAGE_CLASS, _minio_volume()),
+            manifests=(_minio_volume(),),
         )
 
     def down(self) -> None:
@@ -123,7 +116,7 @@ def _minio_volume() -> dict[str, Any]:
         "kind": "PersistentVolume",
         "metadata": {"name": "minio"},
         "spec": {
-            "storageClassName": _STORAGE_CLASS_NAME,
+            "storageClassName": _STORAGE_CLASS,
             "accessModes": ["ReadWriteOnce"],
             "capacity": {"storage": "100Gi"},
             "local": {"path": "/var/lib/minio"},

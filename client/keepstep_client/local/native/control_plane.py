@@ -39,6 +39,7 @@ def steps(server: ApiServer) -> list[Step]:
             "kube-controller-manager",
             f"--kubeconfig={kubeconfig('system:kube-controller-manager')}",
             "--use-service-account-credentials",
+            "--pvclaimbinder-sync-period=2s",  # or a claim made just after its volume waits 15 s
             f"--root-ca-file={server.authority.certificate}",
             f"--flex-volume-plugin-dir={folder / 'volume-plugins'}",
             *alone,
