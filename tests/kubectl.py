@@ -5,6 +5,8 @@ import subprocess
 
 from tests.waiting import eventually
 
+TEST_LABEL = "keepstep.dev/test"
+
 
 class Kubectl:
     def __init__(self, env):
@@ -73,6 +75,6 @@ def training_job(name, container=None, role=None, pod=None, **spec):
     return {
         "apiVersion": "keepstep.dev/v1",
         "kind": "TrainingJob",
-        "metadata": {"name": name},
+        "metadata": {"name": name, "labels": {TEST_LABEL: "true"}},
         "spec": {"roles": {"worker": worker}, **spec},
     }

@@ -2,10 +2,12 @@
 
 import shlex
 import sys
+from typing import Annotated
 
 import typer
 
 from keepstep_client import local
+from keepstep_client.demo import run_demo
 from keepstep_client.errors import KeepstepError
 
 app = typer.Typer(
@@ -16,6 +18,14 @@ app = typer.Typer(
 )
 local_app = typer.Typer(help="A two-node Kubernetes cluster on this machine.", no_args_is_help=True)
 app.add_typer(local_app, name="local")
+
+
+@app.command()
+def demo(
+    keep: Annotated[bool, typer.Option("--keep", help="Leave the cluster and the job there.")] = False,
+) -> None:
+    """Train on Fashion-MNIST on a local cluster, and evict a worker on the way."""
+    run_demo(keep=keep)
 
 
 @local_app.command("up")

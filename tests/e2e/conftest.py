@@ -4,6 +4,7 @@ import pytest
 
 from keepstep_client import local
 from keepstep_client.errors import MissingPrerequisiteError
+from tests.kubectl import TEST_LABEL, Kubectl
 
 
 @pytest.fixture(scope="session")
@@ -22,3 +23,13 @@ def cluster():
     finally:
         if not was_up:
             local.down()
+
+
+@pytest.fixture(scope="module")
+def kubectl(cluster):
+    """Removes the jobs that tests made, those of an earlier run that was cut off too."""
+    kubectl = Kubectl(cluster)
+    remove = ("delete", "trainingjobs", "--selector", TEST_LABEL, "--cascade=foreground")
+    kubectl(*remove)
+    yield kubectl
+    kubectl(*remove)

@@ -1,0 +1,101 @@
+"""The demo, and what it leaves in status and in Prometheus."""
+
+import json
+import re
+import subprocess
+import sys
+from datetime import datetime
+from pathlib import Path
+from urllib.parse import urlencode
+
+import pytest
+
+from tests.waiting import eventually
+
+PROMETHEUS = "/api/v1/namespaces/keepstep-system/services/prometheus:9090/proxy/api/v1"
+JOB = 'training_job="fashion",training_namespace="default"'
+
+
+@pytest.fixture(scope="module")
+def demo(kubectl):
+    command = [Path(sys.executable).with_name("keepstep"), "demo", "--keep"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout, kubectl.status("fashion")
+
+
+def query(kubectl, expression):
+    return json.loads(kubectl("get", "--raw", f"{PROMETHEUS}/query?{urlencode({'query': expression})}"))[
+        "data"
+    ]["result"]
+
+
+def since_start(status):
+    began = datetime.fromisoformat(status["attempts"][0]["startTime"])
+    return f"{int((datetime.now(began.tzinfo) - began).total_seconds())}s"
+
+
+def test_the_example_succeeds_through_an_eviction(kubectl, demo):
+    output, status = demo
+    accuracy = float(status["progress"]["metrics"]["val_accuracy"])
+    assert (status["phase"], status["preemptions"], status["failures"]) == ("Succeeded", 1, 0)
+    assert accuracy >= 0.85
+    assert f"Test accuracy  {accuracy:.4f}\nSteps lost     0\n" in output
+    assert 0 < float(re.search(r"Pause +([\d.]+) s", output)[1]) < 120
+    assert re.search(r"step \d+/1880", output)
+    loss = status["progress"]["metrics"]["loss"]
+    assert kubectl("get", "tj", "fashion", "--no-headers").split()[:7] == [
+        "fashion",
+        "Succeeded",
+        "2",
+        "1880",
+        loss,
+        "1880",
+        "1",
+    ]
+    for pod in kubectl.pods("fashion").values():
+        assert pod["spec"]["containers"][0]["resources"]["limits"] == {"nvidia.com/gpu": "1"}
+
+
+def test_the_operator_is_a_pod_under_the_charts_service_account(kubectl, demo):
+    pods = kubectl.get("pods", "-n", "keepstep-system")["items"]
+    (operator,) = (
+        pod for pod in pods if "keepstep_operator" in pod["spec"]["containers"][0].get("command", [])
+    )
+    account = kubectl.get("serviceaccount", "-n", "keepstep-system", operator["spec"]["serviceAccountName"])
+    assert account["metadata"]["labels"]["app.kubernetes.io/managed-by"] == "Helm"
+    assert "default/fashion: All workers finished" in kubectl(
+        "logs", "-n", "keepstep-system", operator["metadata"]["name"]
+    )
+
+
+def test_prometheus_shows_the_step_rising_across_the_restart(kubectl, demo):
+    status = demo[1]
+    resumed = status["attempts"][1]["resumedStep"]
+    series = query(kubectl, f'keepstep_step{{{JOB},role="worker",index="0"}}[{since_start(status)}]')
+    assert len(series) == 2, "one for each of the leader's pods"
+    steps = [int(value) for _, value in sorted(sample for each in series for sample in each["values"])]
+    assert steps == sorted(steps)
+    assert any(0 < step <= resumed for step in steps)
+    assert steps[-1] > resumed
+
+
+def test_prometheus_has_every_metric(kubectl, demo):
+    window = since_start(demo[1])
+    names = [
+        "step_duration_seconds_count",
+        "examples_total",
+        "checkpoint_step",
+        "checkpoint_timestamp_seconds",
+    ]
+    for selector in [
+        *(f"keepstep_{name}{{{JOB}}}" for name in names),
+        f'keepstep_metric{{{JOB},name="loss"}}',
+    ]:
+        found = query(kubectl, f"max by (role, index) (max_over_time({selector}[{window}])) > 0")
+        assert {(each["metric"]["role"], each["metric"]["index"]) for each in found} == {
+            ("worker", "0"),
+            ("worker", "1"),
+        }
+    (restarts,) = eventually(lambda: query(kubectl, f"keepstep_restarts_total{{{JOB}}} > 0"), every=1)
+    assert (restarts["metric"]["cause"], restarts["value"][1]) == ("Evicted", "1")

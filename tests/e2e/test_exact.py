@@ -1,0 +1,126 @@
+"""Whatever happens to a pod, the job stores the bits of a run to which nothing happened."""
+
+import json
+
+import pytest
+
+from tests.e2e.jobs import manifest_of, running_at, script_job
+from tests.kubectl import condition
+from tests.workers import SCRIPTS, result_in
+
+LAST_STEP = 21 + 600
+
+
+def tiny(name, *, dawdle=True, **options):
+    # The first attempt is slow from step 33 on, where it would stay for five minutes.
+    parameters = {"steps": "600", **({"dawdle": "42"} if dawdle else {})}
+    script = (SCRIPTS / "tiny.py").read_text()
+    return script_job(name, script, parameters=parameters, checkpoints={"everySteps": 30}, **options)
+
+
+def finish(kubectl, name):
+    """The final status, and all that the job computed and stored."""
+    status = kubectl.until_phase(name, "Succeeded")
+    assert status["checkpoint"]["step"] == status["progress"]["step"] == LAST_STEP
+    printed = [result_in(kubectl("logs", f"{name}-worker-{index}-{status['attempt']}")) for index in (0, 1)]
+    return status, (printed, manifest_of(kubectl, status["checkpoint"]["url"])["files"])
+
+
+def assert_one_restart(status, cause, pod, *, failures):
+    first, second = status["attempts"]
+    assert (first["cause"], first["pod"]) == (cause, pod)
+    assert (status["restarts"], status["failures"], status["preemptions"]) == (1, failures, 1 - failures)
+    assert 30 <= second["resumedStep"] < LAST_STEP
+    assert first["lostSteps"] == first["lastStep"] - second["resumedStep"]
+
+
+@pytest.fixture(scope="module")
+def calm(kubectl):
+    kubectl.apply(tiny("calm", dawdle=False))
+    status, result = finish(kubectl, "calm")
+    assert status["restarts"] == 0
+    return result
+
+
+def test_a_worker_is_evicted(kubectl, calm):
+    kubectl.apply(tiny("evicted", backoffLimit=0))
+    step = running_at(kubectl, "evicted", 34)
+    kubectl.evict("evicted-worker-1-1")
+    status, result = finish(kubectl, "evicted")
+    assert result == calm
+    assert_one_restart(status, "Evicted", "evicted-worker-1-1", failures=0)
+    assert status["attempts"][0]["lostSteps"] == 0
+    assert status["attempts"][1]["resumedStep"] > step
+    reasons = sorted(event["reason"] for event in kubectl.events("evicted"))
+    assert reasons == ["Restarting", "Resumed", "Started", "Started", "Succeeded"]
+
+
+def test_the_leader_is_preempted_for_its_gpu(kubectl, calm):
+    # Each worker holds all the GPUs of its node. They are for scheduling only, so TensorFlow sees none.
+    kubectl.apply(tiny("preempted", role={"gpus": 2}, backoffLimit=0))
+    step = running_at(kubectl, "preempted", 34)
+    node = kubectl.pods("preempted")["preempted-worker-0-1"]["spec"]["nodeName"]
+    kubectl.apply(
+        {
+            "apiVersion": "scheduling.k8s.io/v1",
+            "kind": "PriorityClass",
+            "metadata": {"name": "urgent"},
+            "value": 1000,
+        }
+    )
+    container = {"name": "main", "image": "keepstep/operator:dev", "command": ["sleep", "600"]}
+    spec = {
+        "priorityClassName": "urgent",
+        "nodeSelector": {"kubernetes.io/hostname": node},
+        "terminationGracePeriodSeconds": 1,
+        "containers": [{**container, "resources": {"limits": {"nvidia.com/gpu": "1"}}}],
+    }
+    kubectl.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "urgent"}, "spec": spec})
+    try:
+        kubectl("wait", "--for=condition=Ready", "pod/urgent", "--timeout=120s")
+        waiting = kubectl.until(
+            "preempted", lambda status: condition(status, "Running")["reason"] == "Unschedulable"
+        )
+        assert waiting["phase"] == "Restarting"
+        assert "nvidia.com/gpu" in json.dumps(waiting["conditions"])
+    finally:
+        kubectl("delete", "pod/urgent", "priorityclass/urgent")
+    status, result = finish(kubectl, "preempted")
+    assert result == calm
+    assert_one_restart(status, "Preempted", "preempted-worker-0-1", failures=0)
+    assert status["attempts"][0]["lostSteps"] == 0
+    assert status["attempts"][1]["resumedStep"] > step
+
+
+def test_a_pod_is_force_deleted(kubectl, calm):
+    kubectl.apply(tiny("forced", backoffLimit=0))
+    running_at(kubectl, "forced", 34)
+    kubectl("delete", "pod", "forced-worker-0-1", "--force", "--grace-period=0")
+    status, result = finish(kubectl, "forced")
+    assert result == calm
+    assert_one_restart(status, "Deleted", "forced-worker-0-1", failures=0)
+
+
+def test_a_workers_process_is_killed(kubectl, calm):
+    kubectl.apply(tiny("killed"))
+    running_at(kubectl, "killed", 34)
+    # The launcher is process 1 of the container, and the script its only child. The pod may end before
+    # the exec does, so the job's status is the proof that the signal arrived.
+    kill = "kill -KILL $(grep -l '^PPid:.1$' /proc/[0-9]*/status | cut -d/ -f3)"
+    kubectl.attempt("exec", "killed-worker-1-1", "--", "bash", "-c", kill)
+    status, result = finish(kubectl, "killed")
+    assert result == calm
+    assert_one_restart(status, "Error", "killed-worker-1-1", failures=1)
+    assert status["attempts"][0]["exitCode"] == 137
+    assert status["attempts"][0]["lostSteps"] > 0
+
+
+def test_a_job_without_a_launcher_and_of_another_user_is_evicted(kubectl, calm):
+    root = {"securityContext": {"runAsUser": 0}}
+    kubectl.apply(tiny("bare", launcher="None", backoffLimit=0, pod=root))
+    running_at(kubectl, "bare", 34)
+    kubectl.evict("bare-worker-0-1")
+    status, result = finish(kubectl, "bare")
+    assert result == calm
+    assert_one_restart(status, "Evicted", "bare-worker-0-1", failures=0)
+    assert status["attempts"][0]["lostSteps"] == 0
