@@ -16,6 +16,8 @@ LAUNCHER = "keepstep_launch.py"
 DRAFT = ".draft"
 # A file in a checkpoint whose state is not that of a step boundary: it is stored, never resumed from.
 NOT_RESUMABLE = "not-resumable"
+# A file in a checkpoint, with the `Score` that the trainers measured at its step.
+SCORE = "score.json"
 
 # The kubelet keeps 4 KiB of a termination message, and less in a pod of more than three containers.
 REPORT_BYTES = 3000
@@ -31,6 +33,14 @@ class AttemptFolder:
         # Written by the library. The agent empties the outbox.
         self.progress = self.path / "progress.json"
         self.outbox = self.path / "outbox"
+        # Like the outbox, for exported models: folders numbered from 1, of which the highest counts.
+        self.models = self.path / "models"
+        # Event files, which the library only appends to. They hold the whole run, from its first step.
+        self.tensorboard = self.path / "tensorboard"
+        # In an evaluator's pod. The agent brings checkpoints into the inbox, named by their ids, and removes
+        # each once the library has put its `Score` into scores/<id>.json.
+        self.inbox = self.path / "inbox"
+        self.scores = self.path / "scores"
         # Written by the launcher before it sends SIGTERM: the pod is going away, or only the process.
         self.leaving = self.path / "leaving"
         self.staying = self.path / "staying"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from dataclasses import asdict, dataclass, field, fields
 from typing import Final, TypeVar
 
@@ -46,12 +47,13 @@ class Assignment(Record):
 
 def peer_variables(cluster: dict[str, list[str]], role: str, index: int) -> dict[str, str]:
     """The variables that tell a script who it is among its peers."""
-    workers = cluster[names.WORKER]
+    chiefs = cluster.get(names.CHIEF, [])
+    trainers = [*chiefs, *cluster.get(names.WORKER, [])]
     return {
         names.TF_CONFIG: json.dumps({"cluster": cluster, "task": {"type": role, "index": index}}),
-        names.RANK: str(index),
-        names.WORLD_SIZE: str(len(workers)),
-        names.LEADER_ADDRESS: workers[0],
+        names.RANK: str(index + len(chiefs) * (role == names.WORKER)),
+        names.WORLD_SIZE: str(len(trainers)),
+        names.LEADER_ADDRESS: trainers[0],
     }
 
 
@@ -59,6 +61,7 @@ class Activity:
     STARTING: Final = "Starting"  # in `init`, or after it and before the first stage
     TRAINING: Final = "Training"  # in a stage: there may be work that is not saved
     IDLE: Final = "Idle"  # between stages, or after the last
+    SERVING: Final = "Serving"  # a parameter server or its worker, which runs until it is told to stop
     STOPPED: Final = "Stopped"
     PEER_LOST: Final = "PeerLost"
     RAISED: Final = "Raised"
@@ -80,6 +83,42 @@ class Progress(Record):
     # One count for each of STEP_DURATION_BOUNDS and one for the rest; not cumulative.
     duration_counts: list[int] = field(default_factory=list)
     duration_sum: float = 0.0
+    # Why the result may differ from an uninterrupted run's. Empty if it will not, None until that is known.
+    inexact: str | None = None
+
+
+class Goal:
+    MINIMIZE: Final = "Minimize"
+    MAXIMIZE: Final = "Maximize"
+
+
+@dataclass(frozen=True)
+class Score(Record):
+    """What was measured on one checkpoint's weights, by the trainers or by the evaluator."""
+
+    # As text, because JSON has no NaN.
+    metrics: dict[str, str] = field(default_factory=dict)
+    objective: str | None = None
+    goal: str = Goal.MINIMIZE
+
+    @property
+    def cost(self) -> float | None:
+        """The objective, signed so that lower is better. None if it was not measured, or is not finite."""
+        value = float(self.metrics.get(self.objective or "", "nan"))
+        if not math.isfinite(value):
+            return None
+        return -value if self.goal == Goal.MAXIMIZE else value
+
+
+@dataclass(frozen=True)
+class Drill(Record):
+    """What `keepstep drill` asks of one process."""
+
+    # A file that gets a line of JSON after each step: {"step": 1, "state": {name: digest}}.
+    trace: str | None = None
+    # The process sends itself this signal once it has finished that step.
+    signal: int | None = None
+    step: int = 0
 
 
 @dataclass(frozen=True)
