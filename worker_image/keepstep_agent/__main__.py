@@ -11,10 +11,12 @@ from pathlib import Path
 from keepstep.protocol import names
 from keepstep.protocol.folder import AttemptFolder, write_termination_message
 from keepstep_agent.config import Config
+from keepstep_agent.evaluation import Courier
 from keepstep_agent.install import install
-from keepstep_agent.keeper import POLL_SECONDS, Keeper
+from keepstep_agent.keeper import Keeper
 from keepstep_agent.server import make_server
-from keepstep_agent.store import Store
+from keepstep_agent.state import POLL_SECONDS, State
+from keepstep_agent.storage.store import Store
 
 
 def main() -> None:
@@ -24,10 +26,14 @@ def main() -> None:
     config = Config.from_environment(os.environ)
     folder = AttemptFolder.from_environment()
     install(Path(os.environ[names.POD_DIR]), folder)
-    keeper = Keeper(config, folder, Store(config.store) if config.store else None)
+    state = State(folder.store_state)
+    store = Store(config.store) if config.store else None
+    evaluates = store and config.role == names.EVALUATOR
+    work = Courier(folder, state, store) if store and evaluates else Keeper(config, folder, state, store)
     threading.excepthook = _crash
-    for work in (keeper.run, make_server(config, folder).serve_forever):
-        threading.Thread(target=work, daemon=True).start()
+    for chore in work.chores:
+        threading.Thread(target=state.repeat, args=[chore], daemon=True).start()
+    threading.Thread(target=make_server(config, folder).serve_forever, daemon=True).start()
 
     signal.sigwait({signal.SIGTERM})
     # Without a launcher this is the last chance to commit, and the kubelet may cut it short.

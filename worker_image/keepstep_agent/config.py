@@ -23,14 +23,11 @@ class Config:
     attempt: int
     role: str
     index: int
+    is_leader: bool
     has_launcher: bool
     host: str
     port: int
     store: StoreConfig | None
-
-    @property
-    def is_leader(self) -> bool:
-        return self.role == names.WORKER and self.index == 0
 
     @classmethod
     def from_environment(cls, environ: Mapping[str, str]) -> "Config":
@@ -52,6 +49,7 @@ class Config:
             attempt=int(environ[names.ATTEMPT]),
             role=environ[names.ROLE],
             index=int(environ[names.INDEX]),
+            is_leader=environ[names.IS_LEADER] == "true",
             has_launcher=environ[names.HAS_LAUNCHER] == "true",
             host=host,
             port=int(port),

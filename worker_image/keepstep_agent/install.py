@@ -14,7 +14,7 @@ def install(pod_dir: Path, folder: AttemptFolder) -> None:
         shutil.copytree(Path(keepstep.__file__).parent, draft / "keepstep", dirs_exist_ok=True)
         (draft / LAUNCHER).write_text("from keepstep.launcher.main import main\n\nmain()\n")
         draft.rename(library)
-    folder.outbox.mkdir(parents=True, exist_ok=True)
     # The trainer may run as any user.
-    for shared in (folder.path, folder.outbox):
+    for shared in (folder.path, folder.outbox, folder.models, folder.inbox, folder.scores):
+        shared.mkdir(parents=True, exist_ok=True)
         shared.chmod(0o777)

@@ -1,61 +1,52 @@
-"""The agent's work for one attempt: restore once, then commit whatever the library puts in the outbox."""
+"""The agent's work in a trainer's pod: restore once, then commit whatever the script saves."""
 
 import logging
-import shutil
-import time
-from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from keepstep.protocol.checkpoint_id import CheckpointId
-from keepstep.protocol.folder import (
-    AttemptFolder,
-    read_assignment,
-    read_record,
-    resumable,
-    saved_checkpoints,
-    write_record,
-)
-from keepstep.protocol.records import Action, StoreState
+from keepstep.protocol.folder import AttemptFolder, read_assignment, saved_checkpoints
+from keepstep.protocol.records import Action, Output
 from keepstep_agent.config import Config
-from keepstep_agent.errors import FatalError, StoreError
-from keepstep_agent.manifest import Manifest
+from keepstep_agent.outbox import Outbox, discard
 from keepstep_agent.resume import ResumePoint, resume
-from keepstep_agent.store import Store
-from keepstep_agent.transfer import commit
+from keepstep_agent.state import POLL_SECONDS, Chore, State
+from keepstep_agent.storage.catalog import Catalog
+from keepstep_agent.storage.manifest import Manifest
+from keepstep_agent.storage.store import Store
+from keepstep_agent.storage.transfer import commit
 
-POLL_SECONDS = 0.05
 CLAIM_POLL_SECONDS = 0.2
-RETRY_SECONDS = 1
 
 logger = logging.getLogger(__name__)
 
 
 class Keeper:
-    def __init__(self, config: Config, folder: AttemptFolder, store: Store | None) -> None:
-        self._config, self._folder, self._store = config, folder, store
-        # An agent that crashed carries on where it was.
-        self._state = read_record(folder.store_state, StoreState) or StoreState()
+    def __init__(self, config: Config, folder: AttemptFolder, state: State, store: Store | None) -> None:
+        self._config, self._folder, self._state, self._store = config, folder, state, store
+        self._outbox = Outbox(folder.outbox, state)
+        self._catalog = Catalog(store) if store else None
+        self._surveyed = False
 
-    def run(self) -> None:
-        while not self._state.fatal:
-            self._guarded(self._restore if self._state.resumed_step is None else self._commit_next)
+    @property
+    def chores(self) -> list[Chore]:
+        """One waits for the store, so the other looks after the pod's disk."""
+        return [self._use_store, self._tend_folder]
 
-    def _guarded(self, work: Callable[[], float]) -> None:
-        try:
-            pause = work()
-        except FatalError as error:
-            logger.error("%s", error)
-            self._update(error=str(error), fatal=True)
-            return
-        except Exception as error:
-            message = str(error) if isinstance(error, StoreError) else f"Cannot move a checkpoint: {error}"
-            if message != self._state.error:
-                logger.warning("%s", message, exc_info=not isinstance(error, StoreError | OSError))
-            self._update(error=message)
-            pause = RETRY_SECONDS
-        time.sleep(pause)
+    def _use_store(self) -> float:
+        if self._state.now.resumed_step is None:
+            return self._restore()
+        with self._outbox.take() as checkpoint:
+            if checkpoint:
+                self._commit(checkpoint)
+                return 0
+        if not self._surveyed:
+            self._survey()
+        self._commit_model()
+        return POLL_SECONDS
+
+    def _tend_folder(self) -> float:
+        self._outbox.thin_out()
+        return POLL_SECONDS
 
     def _restore(self) -> float:
         assignment = read_assignment()
@@ -72,41 +63,36 @@ class Keeper:
                 checkpointed=assignment.checkpointed,
             )
         if point is None:
-            self._update(error=None)
             return CLAIM_POLL_SECONDS
         step = point.manifest.step if point.manifest else 0
         logger.info("Attempt %d starts at step %d, as writer %d.", self._config.attempt, step, point.writer)
-        self._update(resumed_step=step, writer=point.writer, error=None, **_latest(point.manifest))
+        if point.manifest:
+            self._record(point.manifest)
+        self._state.update(resumed_step=step, writer=point.writer)
         return 0
 
-    def _commit_next(self) -> float:
-        waiting = saved_checkpoints(self._folder.outbox)
-        if not waiting:
-            return POLL_SECONDS
-        # A slow store gets the newest state instead of a growing backlog.
-        newest = next((path for path in reversed(waiting) if resumable(path)), waiting[0])
-        for superseded in waiting[: waiting.index(newest)]:
-            _discard(superseded)
+    def _commit(self, source: Path) -> None:
         if self._store:
-            checkpoint = CheckpointId(self._state.writer, int(newest.name))
-            self._update(error=None, **_latest(commit(self._store, checkpoint, newest)))
+            checkpoint = CheckpointId(self._state.now.writer, int(source.name))
+            self._record(commit(self._store, checkpoint.folder, checkpoint, source))
             logger.info("Committed %s/%s.", self._store.url, checkpoint.folder)
-        _discard(newest)
-        return 0
+            self._survey()
 
-    def _update(self, **changes: Any) -> None:
-        state = replace(self._state, **changes)
-        if state != self._state:
-            write_record(self._folder.store_state, state)
-            self._state = state
+    def _record(self, manifest: Manifest) -> None:
+        self._state.update(checkpoint=str(manifest.id), checkpoint_time=manifest.time)
+        self._state.record_error(None)
 
+    def _survey(self) -> None:
+        if self._catalog and self._config.is_leader:
+            self._state.record_best(self._catalog.read().ranking)
+        self._surveyed = True
 
-def _latest(manifest: Manifest | None) -> dict[str, Any]:
-    if manifest is None:
-        return {}
-    return {"checkpoint": str(CheckpointId(manifest.writer, manifest.step)), "checkpoint_time": manifest.time}
-
-
-def _discard(checkpoint: Path) -> None:
-    # Renamed first: half of it, left by a crash, would pass for a whole checkpoint.
-    shutil.rmtree(checkpoint.rename(checkpoint.with_name(f".discarded-{checkpoint.name}")))
+    def _commit_model(self) -> None:
+        models = saved_checkpoints(self._folder.models)
+        if models and self._store:
+            name = CheckpointId(self._state.now.writer, int(models[-1].name))
+            commit(self._store, f"models/{name}", name, models[-1])
+            self._state.record_output(Output.MODEL, f"models/{name}")
+            self._state.record_error(None)
+        for model in models:
+            discard(model)

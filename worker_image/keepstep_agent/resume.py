@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from keepstep.protocol.checkpoint_id import CheckpointId
-from keepstep_agent.claims import Claim, latest_claim, make_claim
-from keepstep_agent.errors import FatalError, UnsoundError
-from keepstep_agent.manifest import Manifest
-from keepstep_agent.store import Store
-from keepstep_agent.transfer import read_manifest, restore
+from keepstep_agent.storage.catalog import list_checkpoints
+from keepstep_agent.storage.claims import Claim, latest_claim, make_claim
+from keepstep_agent.storage.errors import FatalError, UnsoundError
+from keepstep_agent.storage.manifest import Manifest
+from keepstep_agent.storage.store import Store
+from keepstep_agent.storage.transfer import read_manifest, restore
 
 logger = logging.getLogger(__name__)
 
@@ -48,23 +49,22 @@ def _follow(store: Store, claim: Claim, target: Path) -> Manifest | None:
         shutil.rmtree(target, ignore_errors=True)
         return None
     try:
-        manifest = read_manifest(store, claim.resume)
+        manifest = read_manifest(store, claim.resume.folder)
         if manifest is None:
             raise UnsoundError("its manifest is gone")
-        restore(store, claim.resume, manifest, target)
+        restore(store, claim.resume.folder, manifest, target)
     except UnsoundError as error:
         raise FatalError(f"Cannot resume from {store.url}/{claim.resume.folder}: {error}.") from error
     return manifest
 
 
 def _restore_latest(store: Store, target: Path) -> tuple[CheckpointId, Manifest] | None:
-    found = (CheckpointId.parse(name) for name in store.children("checkpoints"))
     damage = []
-    for checkpoint in sorted(filter(None, found), reverse=True):
+    for checkpoint in reversed(list_checkpoints(store)):
         try:
-            manifest = read_manifest(store, checkpoint)
+            manifest = read_manifest(store, checkpoint.folder)
             if manifest and manifest.resumable:
-                restore(store, checkpoint, manifest, target)
+                restore(store, checkpoint.folder, manifest, target)
                 return checkpoint, manifest
         except UnsoundError as error:
             logger.warning("Passing over checkpoint %s: %s.", checkpoint, error)

@@ -8,6 +8,7 @@ from typing import Any
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 
+from keepstep.protocol import names
 from keepstep.protocol.folder import AttemptFolder, read_assignment
 from keepstep_agent.config import Config
 from keepstep_agent.metrics import WorkerCollector
@@ -21,7 +22,9 @@ def make_server(config: Config, folder: AttemptFolder) -> ThreadingHTTPServer:
 
     def ready() -> Answer:
         # A launcher does its own waiting, and starts the script sooner than a probe would.
-        is_ready = config.has_launcher or (folder.report().resumed_step is not None and _peers_resolve())
+        is_ready = config.has_launcher or (
+            folder.report().resumed_step is not None and (config.role == names.EVALUATOR or _peers_resolve())
+        )
         return HTTPStatus.OK if is_ready else HTTPStatus.SERVICE_UNAVAILABLE, "text/plain", b""
 
     return _Server(

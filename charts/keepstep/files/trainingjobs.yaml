@@ -271,10 +271,661 @@ spec:
                     required:
                     - template
                     type: object
-                    description: The pods that train in step with each other. Worker 0 is the leader.
+                    description: The pods that train. Without a chief, worker 0 is the leader.
+                  chief:
+                    properties:
+                      replicas:
+                        description: Always 1.
+                        maximum: 1
+                        minimum: 1
+                        type: integer
+                        default: 1
+                      gpus:
+                        description: GPUs for each pod. Becomes the trainer container's nvidia.com/gpu limit.
+                        maximum: 64
+                        minimum: 0
+                        type: integer
+                        default: 0
+                      template:
+                        description: A pod template. The trainer is the container named trainer, else tensorflow,
+                          else the first.
+                        properties:
+                          metadata:
+                            properties:
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                type: object
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                type: object
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          spec:
+                            properties:
+                              containers:
+                                items:
+                                  properties:
+                                    name:
+                                      maxLength: 63
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: names that start with keepstep- are reserved
+                                        rule: '!self.startsWith(''keepstep-'')'
+                                    image:
+                                      minLength: 1
+                                      type: string
+                                    command:
+                                      items:
+                                        type: string
+                                      type: array
+                                    args:
+                                      items:
+                                        type: string
+                                      type: array
+                                    env:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                    resources:
+                                      properties:
+                                        limits:
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        requests:
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    securityContext:
+                                      properties:
+                                        runAsUser:
+                                          format: int64
+                                          type: integer
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    volumeMounts:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          mountPath:
+                                            type: string
+                                        required:
+                                        - name
+                                        - mountPath
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                  required:
+                                  - name
+                                  - image
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 64
+                                minItems: 1
+                                type: array
+                              initContainers:
+                                items:
+                                  properties:
+                                    name:
+                                      maxLength: 63
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: names that start with keepstep- are reserved
+                                        rule: '!self.startsWith(''keepstep-'')'
+                                    image:
+                                      minLength: 1
+                                      type: string
+                                    command:
+                                      items:
+                                        type: string
+                                      type: array
+                                    args:
+                                      items:
+                                        type: string
+                                      type: array
+                                    env:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                    resources:
+                                      properties:
+                                        limits:
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        requests:
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    securityContext:
+                                      properties:
+                                        runAsUser:
+                                          format: int64
+                                          type: integer
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    volumeMounts:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          mountPath:
+                                            type: string
+                                        required:
+                                        - name
+                                        - mountPath
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                  required:
+                                  - name
+                                  - image
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 64
+                                type: array
+                              volumes:
+                                items:
+                                  properties:
+                                    name:
+                                      maxLength: 63
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: names that start with keepstep- are reserved
+                                        rule: '!self.startsWith(''keepstep-'')'
+                                  required:
+                                  - name
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 256
+                                type: array
+                              securityContext:
+                                properties:
+                                  runAsUser:
+                                    format: int64
+                                    type: integer
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              terminationGracePeriodSeconds:
+                                format: int64
+                                minimum: 0
+                                type: integer
+                              restartPolicy:
+                                maxLength: 16
+                                type: string
+                                x-kubernetes-validations:
+                                - message: 'must be Never or left out: Keepstep restarts the pods'
+                                  rule: self == 'Never'
+                            required:
+                            - containers
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - spec
+                        type: object
+                    required:
+                    - template
+                    type: object
+                    description: The leader. It trains with the workers, or with ps in the job coordinates them.
+                  ps:
+                    properties:
+                      replicas:
+                        description: How many pods play this role.
+                        maximum: 1000
+                        minimum: 1
+                        type: integer
+                        default: 1
+                      gpus:
+                        description: GPUs for each pod. Becomes the trainer container's nvidia.com/gpu limit.
+                        maximum: 64
+                        minimum: 0
+                        type: integer
+                        default: 0
+                      template:
+                        description: A pod template. The trainer is the container named trainer, else tensorflow,
+                          else the first.
+                        properties:
+                          metadata:
+                            properties:
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                type: object
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                type: object
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          spec:
+                            properties:
+                              containers:
+                                items:
+                                  properties:
+                                    name:
+                                      maxLength: 63
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: names that start with keepstep- are reserved
+                                        rule: '!self.startsWith(''keepstep-'')'
+                                    image:
+                                      minLength: 1
+                                      type: string
+                                    command:
+                                      items:
+                                        type: string
+                                      type: array
+                                    args:
+                                      items:
+                                        type: string
+                                      type: array
+                                    env:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                    resources:
+                                      properties:
+                                        limits:
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        requests:
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    securityContext:
+                                      properties:
+                                        runAsUser:
+                                          format: int64
+                                          type: integer
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    volumeMounts:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          mountPath:
+                                            type: string
+                                        required:
+                                        - name
+                                        - mountPath
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                  required:
+                                  - name
+                                  - image
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 64
+                                minItems: 1
+                                type: array
+                              initContainers:
+                                items:
+                                  properties:
+                                    name:
+                                      maxLength: 63
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: names that start with keepstep- are reserved
+                                        rule: '!self.startsWith(''keepstep-'')'
+                                    image:
+                                      minLength: 1
+                                      type: string
+                                    command:
+                                      items:
+                                        type: string
+                                      type: array
+                                    args:
+                                      items:
+                                        type: string
+                                      type: array
+                                    env:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                    resources:
+                                      properties:
+                                        limits:
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        requests:
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    securityContext:
+                                      properties:
+                                        runAsUser:
+                                          format: int64
+                                          type: integer
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    volumeMounts:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          mountPath:
+                                            type: string
+                                        required:
+                                        - name
+                                        - mountPath
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                  required:
+                                  - name
+                                  - image
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 64
+                                type: array
+                              volumes:
+                                items:
+                                  properties:
+                                    name:
+                                      maxLength: 63
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: names that start with keepstep- are reserved
+                                        rule: '!self.startsWith(''keepstep-'')'
+                                  required:
+                                  - name
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 256
+                                type: array
+                              securityContext:
+                                properties:
+                                  runAsUser:
+                                    format: int64
+                                    type: integer
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              terminationGracePeriodSeconds:
+                                format: int64
+                                minimum: 0
+                                type: integer
+                              restartPolicy:
+                                maxLength: 16
+                                type: string
+                                x-kubernetes-validations:
+                                - message: 'must be Never or left out: Keepstep restarts the pods'
+                                  rule: self == 'Never'
+                            required:
+                            - containers
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - spec
+                        type: object
+                    required:
+                    - template
+                    type: object
+                    description: Parameter servers. With them, the job is finished when the leader is.
+                  evaluator:
+                    properties:
+                      replicas:
+                        description: Always 1.
+                        maximum: 1
+                        minimum: 1
+                        type: integer
+                        default: 1
+                      gpus:
+                        description: GPUs for each pod. Becomes the trainer container's nvidia.com/gpu limit.
+                        maximum: 64
+                        minimum: 0
+                        type: integer
+                        default: 0
+                      template:
+                        description: A pod template. The trainer is the container named trainer, else tensorflow,
+                          else the first.
+                        properties:
+                          metadata:
+                            properties:
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                type: object
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                type: object
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          spec:
+                            properties:
+                              containers:
+                                items:
+                                  properties:
+                                    name:
+                                      maxLength: 63
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: names that start with keepstep- are reserved
+                                        rule: '!self.startsWith(''keepstep-'')'
+                                    image:
+                                      minLength: 1
+                                      type: string
+                                    command:
+                                      items:
+                                        type: string
+                                      type: array
+                                    args:
+                                      items:
+                                        type: string
+                                      type: array
+                                    env:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                    resources:
+                                      properties:
+                                        limits:
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        requests:
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    securityContext:
+                                      properties:
+                                        runAsUser:
+                                          format: int64
+                                          type: integer
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    volumeMounts:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          mountPath:
+                                            type: string
+                                        required:
+                                        - name
+                                        - mountPath
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                  required:
+                                  - name
+                                  - image
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 64
+                                minItems: 1
+                                type: array
+                              initContainers:
+                                items:
+                                  properties:
+                                    name:
+                                      maxLength: 63
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: names that start with keepstep- are reserved
+                                        rule: '!self.startsWith(''keepstep-'')'
+                                    image:
+                                      minLength: 1
+                                      type: string
+                                    command:
+                                      items:
+                                        type: string
+                                      type: array
+                                    args:
+                                      items:
+                                        type: string
+                                      type: array
+                                    env:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          value:
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                    resources:
+                                      properties:
+                                        limits:
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        requests:
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    securityContext:
+                                      properties:
+                                        runAsUser:
+                                          format: int64
+                                          type: integer
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    volumeMounts:
+                                      items:
+                                        properties:
+                                          name:
+                                            type: string
+                                          mountPath:
+                                            type: string
+                                        required:
+                                        - name
+                                        - mountPath
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                  required:
+                                  - name
+                                  - image
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 64
+                                type: array
+                              volumes:
+                                items:
+                                  properties:
+                                    name:
+                                      maxLength: 63
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: names that start with keepstep- are reserved
+                                        rule: '!self.startsWith(''keepstep-'')'
+                                  required:
+                                  - name
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 256
+                                type: array
+                              securityContext:
+                                properties:
+                                  runAsUser:
+                                    format: int64
+                                    type: integer
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              terminationGracePeriodSeconds:
+                                format: int64
+                                minimum: 0
+                                type: integer
+                              restartPolicy:
+                                maxLength: 16
+                                type: string
+                                x-kubernetes-validations:
+                                - message: 'must be Never or left out: Keepstep restarts the pods'
+                                  rule: self == 'Never'
+                            required:
+                            - containers
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - spec
+                        type: object
+                      waitSeconds:
+                        description: How long the job waits for the evaluator once the trainers have finished.
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                        default: 600
+                    required:
+                    - template
+                    type: object
+                    description: Scores each checkpoint. It is replaced alone, and never restarts the others.
                 required:
                 - worker
                 type: object
+                x-kubernetes-validations:
+                - message: worker and ps may have 1000 replicas together, or TF_CONFIG would pass 128 KiB
+                  rule: '!has(self.ps) || self.worker.replicas + self.ps.replicas <= 1000'
                 description: The job's pods, by role.
               parameters:
                 additionalProperties:
@@ -287,6 +938,24 @@ spec:
                 - message: names must be lower-case letters, digits and _, starting with a letter
                   rule: self.all(name, name.matches('^[a-z][a-z0-9_]{0,62}$'))
                 default: {}
+              objective:
+                properties:
+                  metric:
+                    description: A metric that the script logs, such as val_loss.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                  goal:
+                    description: Which way is better.
+                    enum:
+                    - Minimize
+                    - Maximize
+                    type: string
+                    default: Minimize
+                required:
+                - metric
+                type: object
+                description: What makes a checkpoint the best.
               checkpoints:
                 properties:
                   storage:
@@ -372,7 +1041,7 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Running, Succeeded, Failed or Checkpointing.
+                      description: Running, Succeeded, Failed, Checkpointing, Exact or Evaluating.
                       type: string
                     status:
                       description: Whether the condition holds.
@@ -460,6 +1129,106 @@ spec:
                 - url
                 type: object
                 description: The latest committed checkpoint.
+              bestCheckpoint:
+                properties:
+                  step:
+                    description: The steps that it holds.
+                    type: integer
+                  url:
+                    description: Its folder in the store.
+                    type: string
+                  metric:
+                    description: The objective by which it is the best.
+                    type: string
+                  goal:
+                    description: Which way is better.
+                    enum:
+                    - Minimize
+                    - Maximize
+                    type: string
+                  value:
+                    description: The objective's value.
+                    type: string
+                required:
+                - step
+                - url
+                - metric
+                - goal
+                - value
+                type: object
+                description: The best committed checkpoint, by the trainers' or the evaluator's scores.
+              model:
+                properties:
+                  url:
+                    description: Where it is in the store.
+                    type: string
+                required:
+                - url
+                type: object
+                description: The model that the script exported last.
+              evaluator:
+                properties:
+                  failures:
+                    description: Its pods that ended by their own fault. It has a backoffLimit of its own, as high
+                      as the job's.
+                    type: integer
+                  attempts:
+                    description: Its last three pods, oldest first. They are numbered apart from the trainers' attempts.
+                    items:
+                      properties:
+                        number:
+                          description: Counted from 1.
+                          type: integer
+                        specHash:
+                          description: Identifies the spec that its pods were made from.
+                          type: string
+                        startTime:
+                          format: date-time
+                          type: string
+                          description: When its pods were told to start.
+                        endTime:
+                          format: date-time
+                          type: string
+                          description: When the operator saw it end.
+                        cause:
+                          type: string
+                          description: What ended it first, such as Evicted, Preempted, Deleted, Error or OOMKilled.
+                        message:
+                          type: string
+                          description: The cause, for people.
+                        pod:
+                          type: string
+                          description: The pod that it began with.
+                        exitCode:
+                          type: integer
+                          description: The exit code of that pod's trainer.
+                        logTail:
+                          type: string
+                          description: The end of that trainer's output.
+                        resumedStep:
+                          type: integer
+                          description: The step that it started from.
+                        lastStep:
+                          type: integer
+                          description: The last step that it is known to have finished.
+                        lostSteps:
+                          type: integer
+                          description: How many of its steps a later attempt had to do again.
+                        firstStepTime:
+                          format: date-time
+                          type: string
+                          description: When it finished its first step.
+                        lastStepTime:
+                          format: date-time
+                          type: string
+                          description: When it finished lastStep.
+                      required:
+                      - number
+                      - specHash
+                      type: object
+                    type: array
+                type: object
+                description: How the evaluator has fared.
               attempts:
                 description: The last ten attempts, oldest first, the current one included.
                 items:

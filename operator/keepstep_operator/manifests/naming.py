@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from keepstep.protocol import names
 from keepstep_operator.resource.base import Json
@@ -23,11 +24,26 @@ class Slot(NamedTuple):
         return f"{self.role}-{self.number}"
 
 
-LEADER = Slot(names.WORKER, 0)
+EVALUATOR = Slot(names.EVALUATOR, 0)
 
 
 def slots(job: TrainingJob) -> list[Slot]:
-    return [Slot(names.WORKER, number) for number in range(job.spec.roles.worker.replicas)]
+    """The group that starts and restarts together, which is all but the evaluator. The leader is first."""
+    roles = job.spec.roles
+    group = {names.CHIEF: roles.chief, names.WORKER: roles.worker, names.PS: roles.ps}
+    return [Slot(name, number) for name, role in group.items() if role for number in range(role.replicas)]
+
+
+def leader(job: TrainingJob) -> Slot:
+    return Slot(names.CHIEF if job.spec.roles.chief else names.WORKER, 0)
+
+
+def cluster(hosts: Mapping[Slot, str]) -> dict[str, list[str]]:
+    """As TF_CONFIG has it."""
+    addresses: dict[str, list[str]] = {}
+    for slot in sorted(hosts):
+        addresses.setdefault(slot.role, []).append(f"{hosts[slot]}:{names.TENSORFLOW_PORT}")
+    return addresses
 
 
 def pod_name(job: TrainingJob, slot: Slot, attempt: int) -> str:
@@ -36,7 +52,8 @@ def pod_name(job: TrainingJob, slot: Slot, attempt: int) -> str:
 
 def spec_hash(job: TrainingJob) -> str:
     """Changes when the pods must. Defaults are left out, so that a field added later restarts nobody."""
-    spec = job.spec.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"backoff_limit"})
+    limits: dict[str, Any] = {"backoff_limit": True, "roles": {"evaluator": {"wait_seconds"}}}
+    spec = job.spec.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=limits)
     return hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()[:12]
 
 

@@ -10,6 +10,7 @@ from keepstep_operator.manifests import naming
 from keepstep_operator.manifests.naming import Slot
 from keepstep_operator.resource.base import Json
 from keepstep_operator.resource.job import TrainingJob
+from keepstep_operator.resource.spec import Role
 
 GPU = "nvidia.com/gpu"
 POD_DIR = "/keepstep"
@@ -37,16 +38,16 @@ _MOUNTS: list[Json] = [
 ]
 
 
-def build_pod(job: TrainingJob, slot: Slot) -> Json:
-    """The pod for one slot of the job's current attempt."""
-    role = job.spec.roles.worker
+def build_pod(job: TrainingJob, slot: Slot, attempt: int) -> Json:
+    role: Role = getattr(job.spec.roles, slot.role)
     template = copy.deepcopy(role.template)
     spec = template["spec"]
-    name = naming.pod_name(job, slot, job.status.attempt)
+    name = naming.pod_name(job, slot, attempt)
     trainer = _find_trainer(spec["containers"])
     has_launcher = job.spec.launcher == "Auto" and bool(trainer.get("command"))
 
-    _extend_trainer(trainer, job, slot)
+    shared = _pod_variables(job, slot, attempt)
+    _extend_trainer(trainer, job, slot, shared)
     if has_launcher:
         _wrap_command(trainer)
     if role.gpus:
@@ -57,7 +58,7 @@ def build_pod(job: TrainingJob, slot: Slot) -> Json:
     spec.update(restartPolicy="Never", hostname=name, subdomain=job.metadata.name)
     spec["volumes"] = [*spec.get("volumes", []), *_VOLUMES]
     # Last, so that the sidecar of a service mesh is up before the agent needs the network.
-    agent = _agent(job, slot, _agent_user(spec, trainer), has_launcher)
+    agent = _agent(job, slot, shared, _agent_user(spec, trainer), has_launcher)
     spec["initContainers"] = [*spec.get("initContainers", []), agent]
 
     metadata = naming.owned_metadata(job, name)
@@ -67,7 +68,7 @@ def build_pod(job: TrainingJob, slot: Slot) -> Json:
         **metadata["labels"],
         names.ROLE_LABEL: slot.role,
         names.INDEX_LABEL: str(slot.number),
-        names.ATTEMPT_LABEL: str(job.status.attempt),
+        names.ATTEMPT_LABEL: str(attempt),
     }
     metadata["annotations"] = {
         "kubectl.kubernetes.io/default-container": trainer["name"],
@@ -76,15 +77,21 @@ def build_pod(job: TrainingJob, slot: Slot) -> Json:
         **given.get("annotations", {}),
         naming.TRAINER_ANNOTATION: trainer["name"],
         naming.LAUNCHER_ANNOTATION: str(has_launcher).lower(),
-        names.ASSIGNMENT_ANNOTATION: Assignment(job.status.attempt, Action.PREPARE).to_json(),
+        names.ASSIGNMENT_ANNOTATION: _first_assignment(job, slot, attempt).to_json(),
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
 def cluster_by_name(job: TrainingJob) -> dict[str, list[str]]:
     """The peers by DNS name. The pod's search path supplies the namespace and the cluster's domain."""
-    hosts = (naming.pod_name(job, slot, job.status.attempt) for slot in naming.slots(job))
-    return {names.WORKER: [f"{host}.{job.metadata.name}:{names.TENSORFLOW_PORT}" for host in hosts]}
+    pods = {slot: naming.pod_name(job, slot, job.status.attempt) for slot in naming.slots(job)}
+    return naming.cluster({slot: f"{pod}.{job.metadata.name}" for slot, pod in pods.items()})
+
+
+def _first_assignment(job: TrainingJob, slot: Slot, attempt: int) -> Assignment:
+    if slot == naming.EVALUATOR:
+        return Assignment(attempt, Action.START, cluster_by_name(job))
+    return Assignment(attempt, Action.PREPARE)
 
 
 def _find_trainer(containers: list[Json]) -> Json:
@@ -92,15 +99,17 @@ def _find_trainer(containers: list[Json]) -> Json:
     return by_name.get("trainer") or by_name.get("tensorflow") or containers[0]
 
 
-def _extend_trainer(trainer: Json, job: TrainingJob, slot: Slot) -> None:
-    checkpoints = job.spec.checkpoints
+def _extend_trainer(trainer: Json, job: TrainingJob, slot: Slot, shared: Json) -> None:
+    checkpoints, objective = job.spec.checkpoints, job.spec.objective
     ours = {
-        **_pod_variables(job, slot),
+        **shared,
         **peer_variables(cluster_by_name(job), slot.role, slot.number),
         **{names.PARAMETER_PREFIX + name.upper(): value for name, value in job.spec.parameters.items()},
         names.PARAMETERS: json.dumps(job.spec.parameters, ensure_ascii=False),
         names.EVERY_STEPS: checkpoints.every_steps,
         names.EVERY_SECONDS: checkpoints.every_seconds,
+        names.OBJECTIVE_METRIC: objective and objective.metric,
+        names.OBJECTIVE_GOAL: objective and objective.goal,
     }
     # Ours come first, so that the user's variables can refer to them.
     trainer["env"] = [*_env(ours), *(each for each in trainer.get("env", []) if each["name"] not in ours)]
@@ -121,14 +130,14 @@ def _agent_user(spec: Json, trainer: Json) -> int:
     return trainer.get("securityContext", {}).get("runAsUser", in_pod) or AGENT_USER
 
 
-def _agent(job: TrainingJob, slot: Slot, user: int, has_launcher: bool) -> Json:
+def _agent(job: TrainingJob, slot: Slot, shared: Json, user: int, has_launcher: bool) -> Json:
     storage = job.status.storage
     env = _env(
         {
-            **_pod_variables(job, slot),
+            **shared,
             names.JOB_NAME: job.metadata.name,
             names.JOB_NAMESPACE: job.metadata.namespace,
-            names.JOB_UID: job.metadata.uid,
+            names.IS_LEADER: str(slot == naming.leader(job)).lower(),
             names.HAS_LAUNCHER: str(has_launcher).lower(),
             names.RUN_URL: job.run_url,
             names.STORAGE_ENDPOINT: storage and storage.endpoint,
@@ -169,9 +178,11 @@ def _agent(job: TrainingJob, slot: Slot, user: int, has_launcher: bool) -> Json:
     }
 
 
-def _pod_variables(job: TrainingJob, slot: Slot) -> Json:
+def _pod_variables(job: TrainingJob, slot: Slot, attempt: int) -> Json:
     return {
-        names.ATTEMPT: job.status.attempt,
+        names.JOB_UID: job.metadata.uid,
+        names.HAS_EVALUATOR: "true" if job.spec.roles.evaluator else None,
+        names.ATTEMPT: attempt,
         names.ROLE: slot.role,
         names.INDEX: slot.number,
         names.POD_DIR: POD_DIR,

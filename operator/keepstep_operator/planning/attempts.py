@@ -18,20 +18,29 @@ def open_attempt(job: TrainingJob) -> None:
     del status.attempts[:-ATTEMPTS_KEPT]
 
 
-def succeed(status: Status, now: datetime) -> Event:
-    status.attempts[-1].end_time = now.replace(microsecond=0)
-    message = "All workers finished"
+def close_attempt(attempt: Attempt, ending: Ending | None, now: datetime) -> None:
+    """Without an ending, it has finished."""
+    attempt.end_time = now.replace(microsecond=0)
+    if ending:
+        attempt.cause, attempt.message, attempt.pod = ending.cause, ending.message, ending.pod
+        attempt.exit_code, attempt.log_tail = ending.exit_code, ending.log_tail
+
+
+def has_finished(attempt: Attempt) -> bool:
+    return attempt.end_time is not None and attempt.cause is None
+
+
+def succeed(status: Status, caveat: str, now: datetime) -> Event:
+    message = "Training finished"
     message += f"; step {status.checkpoint.step} is stored." if status.checkpoint else "."
+    message = f"{message} {caveat}".strip()
     _end_job(status, ConditionType.SUCCEEDED, Reason.FINISHED, message, now)
     return Event(ConditionType.SUCCEEDED, message)
 
 
 def restart_or_fail(job: TrainingJob, ending: Ending, now: datetime) -> Event:
     status, limit = job.status, job.spec.backoff_limit
-    attempt = status.attempts[-1]
-    attempt.end_time = now.replace(microsecond=0)
-    attempt.cause, attempt.message, attempt.pod = ending.cause, ending.message, ending.pod
-    attempt.exit_code, attempt.log_tail = ending.exit_code, ending.log_tail
+    close_attempt(status.attempts[-1], ending, now)
     status.preemptions += ending.cause in PREEMPTIONS
     status.failures += ending.cause not in FREE
 

@@ -4,23 +4,23 @@ from datetime import datetime, timedelta
 from itertools import takewhile
 
 from keepstep_operator.planning.reasons import FREE, Cause
-from keepstep_operator.resource.status import Attempt, Status
+from keepstep_operator.resource.status import Attempt, Evaluator, Status
 
 LONGEST_SECONDS = 300
 # A script without the library reports no steps; having run this long stands in for them.
 LONG_ENOUGH = timedelta(seconds=60)
 
 
-def earliest_start(status: Status) -> datetime | None:
+def earliest_start(ledger: Status | Evaluator) -> datetime | None:
     """When the current attempt's pods may be created."""
-    ended = status.attempts[:-1]
+    ended = ledger.attempts[:-1]
     if not ended or ended[-1].end_time is None:
         return None
     if ended[-1].cause in FREE:
         # Losing a pod costs no wait, unless it keeps happening before any step is done.
         doublings = len(list(takewhile(_was_in_vain, reversed(ended)))) - 1
     else:
-        doublings = status.failures
+        doublings = ledger.failures
     if doublings < 1:
         return None
     return ended[-1].end_time + timedelta(seconds=min(2 ** min(doublings, 16), LONGEST_SECONDS))

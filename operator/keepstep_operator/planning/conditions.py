@@ -6,6 +6,10 @@ from keepstep_operator.planning.reasons import ConditionType
 from keepstep_operator.resource.status import Condition, Phase, Status
 
 
+def find_condition(status: Status, kind: ConditionType) -> Condition | None:
+    return next((each for each in status.conditions if each.type == kind), None)
+
+
 def holds(status: Status, kind: ConditionType) -> bool:
     return any(each.type == kind and each.status == "True" for each in status.conditions)
 
@@ -18,7 +22,7 @@ def set_condition(
     status: Status, kind: ConditionType, value: bool, reason: str, message: str, now: datetime
 ) -> bool:
     """Returns whether the condition is new or has flipped."""
-    old = next((each for each in status.conditions if each.type == kind), None)
+    old = find_condition(status, kind)
     new = Condition(
         type=kind,
         status="True" if value else "False",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from keepstep.protocol.records import Assignment, Report
+from keepstep_operator.manifests.naming import EVALUATOR
 from keepstep_operator.planning.pods import Pod
 from keepstep_operator.resource.base import Json
 from keepstep_operator.resource.job import TrainingJob
@@ -20,6 +21,14 @@ class Observed:
     live_reports: Mapping[str, Report] = field(default_factory=dict)
     # Why the API server refused the last pod or Service.
     refusal: str | None = None
+
+    @property
+    def trainers(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.slot != EVALUATOR]
+
+    @property
+    def evaluators(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.slot == EVALUATOR]
 
     def report_of(self, pod: Pod) -> Report | None:
         return pod.launcher_report or pod.agent_report or self.live_reports.get(pod.uid)
@@ -40,6 +49,8 @@ class Decision:
     events: list[Event] = field(default_factory=list)
     assign: list[tuple[Pod, Assignment]] = field(default_factory=list)
     delete: list[Pod] = field(default_factory=list)
+    # To be ended by the kubelet, and kept for their logs.
+    halt: list[Pod] = field(default_factory=list)
     service: Json | None = None
     create: list[Json] = field(default_factory=list)
     wake_at: datetime | None = None

@@ -59,7 +59,7 @@ def judge(
     pods: Mapping[Slot, Pod], vanished: Sequence[tuple[Slot, str]], now: datetime
 ) -> Ending | Undecided | None:
     """None while the attempt is healthy. `vanished` are the slots whose pod went without a trace."""
-    endings = [ending for pod in pods.values() if (ending := _ending(pod))]
+    endings = [ending for pod in pods.values() if (ending := ending_of(pod))]
     endings += [Ending(Cause.DELETED, f"{slot} was deleted", name) for slot, name in vanished]
     if not endings:
         return None
@@ -76,7 +76,7 @@ def _weight(cause: Cause) -> int:
     return 2 + _SYMPTOMS.index(cause) if cause in _SYMPTOMS else 1
 
 
-def _ending(pod: Pod) -> Ending | None:
+def ending_of(pod: Pod) -> Ending | None:
     if finished(pod):
         return None
     found = _loss(pod) or _fault(pod)

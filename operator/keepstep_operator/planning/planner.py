@@ -4,10 +4,10 @@ from datetime import datetime
 
 from keepstep_operator.manifests import naming
 from keepstep_operator.manifests.naming import Slot
-from keepstep_operator.planning import attempts, failures, progress
+from keepstep_operator.planning import attempts, evaluator, failures, progress, results
 from keepstep_operator.planning.conditions import is_over, phase_of, set_condition
 from keepstep_operator.planning.decision import Decision, Event, Observed
-from keepstep_operator.planning.pods import Pod
+from keepstep_operator.planning.pods import Pod, Remark
 from keepstep_operator.planning.reasons import Cause, ConditionType, Reason
 from keepstep_operator.planning.retiring import retire
 from keepstep_operator.planning.starting import bring_up
@@ -30,18 +30,21 @@ def plan(observed: Observed, settings: Settings, now: datetime) -> Decision:
         attempts.open_attempt(job)
 
     progress.record_progress(job, observed)
+    results.record_results(job, observed, decision, now)
     _announce_resume(observed.job.status, status, decision)
     _check_storage(job, observed, decision, now)
     undecided = not is_over(status) and _conclude(job, observed, decision, now)
     uploading = _retire_pods(status, observed, decision, now)
     if undecided:
         set_condition(status, ConditionType.RUNNING, False, Reason.STOPPING, "A worker has ended.", now)
-    elif not is_over(status):
+    elif status.attempts[-1].end_time is None:
         waiting = bring_up(job, observed, _current_pods(status, observed), uploading, decision, now)
-        reason, message = (
-            (waiting.reason, waiting.message) if waiting else (Reason.STARTED, "All workers run.")
-        )
-        set_condition(status, ConditionType.RUNNING, waiting is None, reason, message, now)
+        remark = waiting or Remark(Reason.STARTED, "All workers run.")
+        set_condition(status, ConditionType.RUNNING, waiting is None, remark.reason, remark.message, now)
+    if not is_over(status):
+        evaluator.tend_evaluator(job, observed, decision, now)
+        _succeed_if_done(job, decision, now)
+    evaluator.retire_evaluators(job, observed, decision, now)
 
     status.phase = phase_of(status)
     _decide_write(observed.job.status, status, decision, now)
@@ -49,7 +52,7 @@ def plan(observed: Observed, settings: Settings, now: datetime) -> Decision:
 
 
 def _current_pods(status: Status, observed: Observed) -> dict[Slot, Pod]:
-    pods = sorted(observed.pods, key=lambda pod: (pod.slot, not pod.gone))
+    pods = sorted(observed.trainers, key=lambda pod: (pod.slot, not pod.gone))
     return {pod.slot: pod for pod in pods if pod.attempt == status.attempt}
 
 
@@ -60,11 +63,15 @@ def _conclude(job: TrainingJob, observed: Observed, decision: Decision, now: dat
     verdict: failures.Ending | failures.Undecided | None
     if attempt.spec_hash != naming.spec_hash(job):
         verdict = failures.Ending(Cause.SPEC_CHANGED, "The spec changed")
+    elif attempts.has_finished(attempt):
+        return False
     else:
-        absent = [slot for slot in naming.slots(job) if slot not in pods]
-        if not absent and all(map(failures.finished, pods.values())):
-            decision.events.append(attempts.succeed(job.status, now))
+        # Parameter servers and their workers serve until they are stopped.
+        deciding = [naming.leader(job)] if job.spec.roles.ps else naming.slots(job)
+        if all(slot in pods and failures.finished(pods[slot]) for slot in deciding):
+            attempts.close_attempt(attempt, None, now)
             return False
+        absent = [slot for slot in naming.slots(job) if slot not in pods]
         # The start is recorded only after every pod was seen, so from then on absent means deleted.
         vanished = [
             (slot, naming.pod_name(job, slot, attempt.number)) for slot in absent if attempt.start_time
@@ -78,9 +85,19 @@ def _conclude(job: TrainingJob, observed: Observed, decision: Decision, now: dat
     return False
 
 
+def _succeed_if_done(job: TrainingJob, decision: Decision, now: datetime) -> None:
+    if not attempts.has_finished(job.status.attempts[-1]):
+        return
+    if evaluator.is_awaited(job):
+        message = "The trainers have finished, and the evaluator has not."
+        set_condition(job.status, ConditionType.RUNNING, True, Reason.AWAITING_EVALUATOR, message, now)
+    else:
+        decision.events.append(attempts.succeed(job.status, evaluator.caveat(job), now))
+
+
 def _retire_pods(status: Status, observed: Observed, decision: Decision, now: datetime) -> list[Pod]:
     by_number = {attempt.number: attempt for attempt in status.attempts}
-    old = [pod for pod in observed.pods if pod.attempt < status.attempt or is_over(status)]
+    old = [pod for pod in observed.trainers if pod.attempt < status.attempt or status.attempts[-1].end_time]
     return [
         pod
         for pod in old

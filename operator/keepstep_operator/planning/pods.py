@@ -10,6 +10,9 @@ from keepstep_operator.manifests.naming import Slot
 from keepstep_operator.planning.reports import MAX_LOG_TAIL, MAX_MESSAGE, parse_report
 from keepstep_operator.resource.base import Json
 
+# As its activeDeadlineSeconds, this makes the kubelet end a pod now.
+HALT_SECONDS = 1
+
 
 @dataclass(frozen=True)
 class Remark:
@@ -36,6 +39,7 @@ class Pod:
     has_launcher: bool = True
     grace_seconds: int = 30
     action: str | None = None
+    halted: bool = False
     ip: str | None = None
     phase: str = "Pending"
     # Why the kubelet ended or refused the whole pod.
@@ -104,6 +108,7 @@ def read_pod(pod: Json) -> Pod | None:
         has_launcher=has_launcher,
         grace_seconds=spec.get("terminationGracePeriodSeconds", 30),
         action=_action(annotations),
+        halted=spec.get("activeDeadlineSeconds") == HALT_SECONDS,
         ip=status.get("podIP"),
         phase=status.get("phase", "Pending"),
         verdict=_remark(status),

@@ -1,13 +1,13 @@
-"""Carries what the pods report into status."""
+"""Carries the steps that the pods report into status."""
 
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
-from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.records import Report
-from keepstep_operator.manifests.naming import LEADER
+from keepstep_operator.manifests import naming
 from keepstep_operator.planning.decision import Observed
 from keepstep_operator.resource.job import TrainingJob
-from keepstep_operator.resource.status import Attempt, Checkpoint, Progress, Status
+from keepstep_operator.resource.status import Attempt, Progress, Status
 
 WRITE_INTERVAL = timedelta(seconds=10)
 
@@ -15,31 +15,22 @@ WRITE_INTERVAL = timedelta(seconds=10)
 def record_progress(job: TrainingJob, observed: Observed) -> None:
     status = job.status
     attempts = {attempt.number: attempt for attempt in status.attempts}
-    for pod in sorted(observed.pods, key=lambda each: (each.attempt, each.slot != LEADER)):
+    leader = naming.leader(job)
+    for pod in sorted(observed.trainers, key=lambda each: (each.attempt, each.slot != leader)):
         report, attempt = observed.report_of(pod), attempts.get(pod.attempt)
         if report is None or attempt is None:
             continue
         if attempt.resumed_step is None:
             attempt.resumed_step = report.resumed_step
-        _record_checkpoint(job, report)
-        _record_step(status, attempt, report, leader=pod.slot == LEADER)
+        _record_step(status, attempt, report, leader=pod.slot == leader)
     _count_lost_steps(status.attempts)
 
 
 def only_progress_differs(old: Status, new: Status) -> bool:
     """Whether a write can wait. Reports of the running attempt can be had again; those of others cannot."""
-    volatile = {"progress": True, "checkpoint": True, "attempts": {-1: {"last_step", "last_step_time"}}}
-    return old.model_dump(exclude=volatile) == new.model_dump(exclude=volatile)  # type: ignore[arg-type]
-
-
-def _record_checkpoint(job: TrainingJob, report: Report) -> None:
-    checkpoint = CheckpointId.parse(report.checkpoint or "")
-    if checkpoint is None or job.run_url is None:
-        return
-    url = f"{job.run_url}/{checkpoint.folder}"
-    # Ids have a fixed width, so their URLs sort as they do.
-    if job.status.checkpoint is None or url > job.status.checkpoint.url:
-        job.status.checkpoint = Checkpoint(step=checkpoint.step, url=url)
+    volatile: dict[str, Any] = dict.fromkeys(("progress", "checkpoint", "best_checkpoint"), True)
+    volatile["attempts"] = {-1: {"last_step", "last_step_time"}}
+    return old.model_dump(exclude=volatile) == new.model_dump(exclude=volatile)
 
 
 def _record_step(status: Status, attempt: Attempt, report: Report, *, leader: bool) -> None:

@@ -18,6 +18,7 @@ class Cause(StrEnum):
     TERMINATED = "Terminated"
     PEER_LOST = "PeerLost"
     NOT_STORED = "NotStored"
+    TIMED_OUT = "TimedOut"
 
 
 PREEMPTIONS = frozenset({Cause.EVICTED, Cause.PREEMPTED, Cause.DELETED, Cause.NODE_LOST, Cause.REJECTED})
@@ -29,6 +30,8 @@ class ConditionType(StrEnum):
     SUCCEEDED = "Succeeded"
     FAILED = "Failed"
     CHECKPOINTING = "Checkpointing"
+    EXACT = "Exact"
+    EVALUATING = "Evaluating"
 
 
 class Reason(StrEnum):
@@ -47,3 +50,9 @@ class Reason(StrEnum):
     NO_STORAGE = "NoStorage"
     STORAGE_ERROR = "StorageError"
     STORAGE_WORKS = "StorageWorks"
+    EXACT = "Exact"
+    INEXACT = "Inexact"
+    AWAITING_EVALUATOR = "AwaitingEvaluator"
+    EVALUATOR_RESTARTING = "EvaluatorRestarting"
+    EVALUATOR_FAILED = "EvaluatorFailed"
+    EVALUATOR_TIMED_OUT = "EvaluatorTimedOut"

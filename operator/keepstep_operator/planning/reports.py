@@ -1,5 +1,7 @@
 """Reads a pod's report. It comes from the user's pod, so nothing in it is taken on trust."""
 
+import math
+import re
 from dataclasses import replace
 
 from pydantic import TypeAdapter, ValidationError
@@ -12,6 +14,8 @@ MAX_LOG_TAIL = 3000
 MAX_MESSAGE = 600
 # Also bounds times, which must stay within the years that RFC 3339 can spell.
 _MAX_NUMBER = 10**11
+_MAX_VALUE = 32
+_PATH_IN_RUN = re.compile(r"[a-z]{1,20}(/[a-z0-9][-a-z0-9.]{0,63}){1,2}")
 
 _REPORT = TypeAdapter(Report)
 
@@ -30,7 +34,18 @@ def parse_report(text: str | bytes | None) -> Report | None:
     metrics = list(report.metrics.items())[:REPORTED_METRICS]
     return replace(
         report,
-        metrics={name[:MAX_METRIC_NAME]: value[:32] for name, value in metrics},
+        metrics={name[:MAX_METRIC_NAME]: value[:_MAX_VALUE] for name, value in metrics},
         storage_error=report.storage_error and report.storage_error[:MAX_MESSAGE],
         log_tail=report.log_tail[-MAX_LOG_TAIL:],
+        inexact=report.inexact and report.inexact[:MAX_MESSAGE],
+        best_checkpoint=report.best_checkpoint if _is_finite(report.best_value) else None,
+        best_metric=report.best_metric[:MAX_METRIC_NAME],
+        outputs={kind: path for kind, path in report.outputs.items() if _PATH_IN_RUN.fullmatch(path)},
     )
+
+
+def _is_finite(text: str) -> bool:
+    try:
+        return len(text) <= _MAX_VALUE and math.isfinite(float(text))
+    except ValueError:
+        return False

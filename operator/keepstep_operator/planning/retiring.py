@@ -25,8 +25,10 @@ def retire(pod: Pod, attempt: Attempt | None, decision: Decision, now: datetime,
     if pod.deletion_deadline:
         return _wait_until(pod.deletion_deadline + KUBELET_ALLOWANCE, decision, now)
     deadline = ended_at + timedelta(seconds=pod.grace_seconds) + UPLOAD_ALLOWANCE
-    if not pod.has_launcher or not _wait_until(deadline, decision, now):
+    if not _wait_until(deadline, decision, now) or not (pod.has_launcher or keep_logs):
         decision.delete.append(pod)
+    elif not pod.has_launcher:
+        decision.halt += [] if pod.halted else [pod]
     elif pod.action != Action.STOP:
         decision.assign.append((pod, Assignment(pod.attempt, Action.STOP, grace_seconds=pod.grace_seconds)))
     return True

@@ -1,5 +1,6 @@
 """Brings up the current attempt: creates its pods, and tells them to start once all are there."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
@@ -33,7 +34,9 @@ def bring_up(
         if waiting := _create(job, observed, pods, decision, now) or _not_ready(pods, uploading):
             return waiting
         attempt.start_time = now.replace(microsecond=0)
-        message = f"Attempt {attempt.number} started with {len(pods)} worker{'s' * (len(pods) != 1)}."
+        counts = Counter(slot.role for slot in naming.slots(job))
+        group = ", ".join(f"{n} {role}{'s' * (n > 1 and role == names.WORKER)}" for role, n in counts.items())
+        message = f"Attempt {attempt.number} started with {group}."
         decision.events.append(Event(Reason.STARTED, message))
     _assign_start(job, pods, decision)
     answers_due = attempt.start_time + FIRST_ANSWER
@@ -64,7 +67,7 @@ def _create(
             Reason.BACKING_OFF, f"Attempt {job.status.attempt} waits until {earliest:%H:%M:%S} UTC."
         )
     decision.service = build_service(job)
-    decision.create = [build_pod(job, slot) for slot in missing]
+    decision.create = [build_pod(job, slot, job.status.attempt) for slot in missing]
     if observed.refusal:
         return Remark(Reason.CREATION_REFUSED, observed.refusal)
     return Remark(Reason.STARTING, "The pods are starting.")
@@ -90,8 +93,7 @@ def _assign_start(job: TrainingJob, pods: Mapping[Slot, Pod], decision: Decision
         return
     if all(pod.has_launcher for pod in pods.values()):
         # Addresses spare TensorFlow the seconds of back-off that a name costs when it resolves late.
-        hosts = (pods[slot].url_host for slot in naming.slots(job))
-        cluster = {names.WORKER: [f"{host}:{names.TENSORFLOW_PORT}" for host in hosts]}
+        cluster = naming.cluster({slot: pods[slot].url_host for slot in naming.slots(job)})
     else:
         cluster = cluster_by_name(job)
     checkpointed = job.status.checkpoint is not None

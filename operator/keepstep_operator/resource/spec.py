@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, WithJsonSchema
 
+from keepstep.protocol.records import MAX_METRIC_NAME
 from keepstep_operator.resource.base import Json, Model, rule, rules
 from keepstep_operator.resource.pod_template import POD_TEMPLATE_SCHEMA
 
@@ -23,9 +24,45 @@ class Role(Model):
     """A pod template. The trainer is the container named trainer, else tensorflow, else the first."""
 
 
+class SingleRole(Role):
+    replicas: int = Field(default=1, ge=1, le=1)
+    """Always 1."""
+
+
+class EvaluatorRole(SingleRole):
+    wait_seconds: int = Field(default=600, ge=0, le=MAX_INT32)
+    """How long the job waits for the evaluator once the trainers have finished."""
+
+
 class Roles(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            rule(
+                f"!has(self.ps) || self.worker.replicas + self.ps.replicas <= {MAX_REPLICAS}",
+                f"worker and ps may have {MAX_REPLICAS} replicas together, or TF_CONFIG would pass 128 KiB",
+            )
+        )
+    )
+
     worker: Role
-    """The pods that train in step with each other. Worker 0 is the leader."""
+    """The pods that train. Without a chief, worker 0 is the leader."""
+
+    chief: SingleRole | None = None
+    """The leader. It trains with the workers, or with ps in the job coordinates them."""
+
+    ps: Role | None = None
+    """Parameter servers. With them, the job is finished when the leader is."""
+
+    evaluator: EvaluatorRole | None = None
+    """Scores each checkpoint. It is replaced alone, and never restarts the others."""
+
+
+class Objective(Model):
+    metric: str = Field(min_length=1, max_length=MAX_METRIC_NAME)
+    """A metric that the script logs, such as val_loss."""
+
+    goal: Literal["Minimize", "Maximize"] = "Minimize"
+    """Which way is better."""
 
 
 class Storage(Model):
@@ -100,6 +137,9 @@ class Spec(Model):
         ),
     )
     """Text for the script, as run.parameters and as KEEPSTEP_PARAM_<NAME>. Quote numbers."""
+
+    objective: Objective | None = None
+    """What makes a checkpoint the best."""
 
     checkpoints: Checkpoints = Checkpoints()
     """Where and how often the job saves."""

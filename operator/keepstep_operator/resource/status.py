@@ -14,7 +14,7 @@ ATTEMPTS_KEPT = 10
 
 class Condition(Model):
     type: str
-    """Running, Succeeded, Failed or Checkpointing."""
+    """Running, Succeeded, Failed, Checkpointing, Exact or Evaluating."""
 
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
@@ -49,6 +49,22 @@ class Checkpoint(Model):
 
     url: str
     """Its folder in the store."""
+
+
+class BestCheckpoint(Checkpoint):
+    metric: str
+    """The objective by which it is the best."""
+
+    goal: Literal["Minimize", "Maximize"]
+    """Which way is better."""
+
+    value: str
+    """The objective's value."""
+
+
+class Link(Model):
+    url: str
+    """Where it is in the store."""
 
 
 class Attempt(Model):
@@ -95,6 +111,14 @@ class Attempt(Model):
     """When it finished lastStep."""
 
 
+class Evaluator(Model):
+    failures: int = 0
+    """Its pods that ended by their own fault. It has a backoffLimit of its own, as high as the job's."""
+
+    attempts: list[Attempt] = []
+    """Its last three pods, oldest first. They are numbered apart from the trainers' attempts."""
+
+
 class Status(Model):
     phase: Phase = "Pending"
     """A summary of the conditions."""
@@ -131,6 +155,15 @@ class Status(Model):
 
     checkpoint: Checkpoint | None = None
     """The latest committed checkpoint."""
+
+    best_checkpoint: BestCheckpoint | None = None
+    """The best committed checkpoint, by the trainers' or the evaluator's scores."""
+
+    model: Link | None = None
+    """The model that the script exported last."""
+
+    evaluator: Evaluator | None = None
+    """How the evaluator has fared."""
 
     attempts: list[Attempt] = []
     """The last ten attempts, oldest first, the current one included."""

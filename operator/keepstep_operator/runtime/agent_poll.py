@@ -6,7 +6,7 @@ import aiohttp
 
 from keepstep.protocol.names import AGENT_PORT
 from keepstep.protocol.records import Report
-from keepstep_operator.manifests.naming import LEADER
+from keepstep_operator.manifests.naming import EVALUATOR, leader
 from keepstep_operator.planning.decision import Observed
 from keepstep_operator.planning.pods import Pod
 from keepstep_operator.planning.reports import MAX_REPORT_BYTES, parse_report
@@ -34,14 +34,14 @@ async def poll_agents(cache: Cache) -> None:
 
 
 def _worth_asking(observed: Observed) -> list[Pod]:
-    """The leader speaks for the job; the others only until they have restored."""
+    """Leader and evaluator speak for the job; the others only until they have restored."""
 
     def restored(pod: Pod) -> bool:
         report = observed.live_reports.get(pod.uid)
         return report is not None and report.resumed_step is not None
 
     alive = (pod for pod in observed.pods if pod.ip and not (pod.terminal or pod.gone))
-    return [pod for pod in alive if pod.slot == LEADER or not restored(pod)]
+    return [pod for pod in alive if pod.slot in (leader(observed.job), EVALUATOR) or not restored(pod)]
 
 
 async def ask(session: aiohttp.ClientSession, url: str) -> Report | None:

@@ -9,7 +9,7 @@ from keepstep.protocol.names import ASSIGNMENT_ANNOTATION
 from keepstep.protocol.records import Assignment
 from keepstep_operator.manifests.naming import owner_uid
 from keepstep_operator.planning.decision import Decision, Event
-from keepstep_operator.planning.pods import Pod
+from keepstep_operator.planning.pods import HALT_SECONDS, Pod
 from keepstep_operator.planning.reports import MAX_MESSAGE
 from keepstep_operator.resource.base import Json
 from keepstep_operator.resource.job import API_VERSION, KIND, PLURAL, TrainingJob
@@ -43,6 +43,7 @@ class Applier:
             [
                 *(self._assign(pod, assignment) for pod, assignment in decision.assign),
                 *(self._delete(pod) for pod in decision.delete),
+                *(self._halt(pod) for pod in decision.halt),
                 self._post(decision.events),
             ]
         )
@@ -76,6 +77,10 @@ class Applier:
 
     async def _assign(self, pod: Pod, assignment: Assignment) -> None:
         patch = {"metadata": {"uid": pod.uid, "annotations": {ASSIGNMENT_ANNOTATION: assignment.to_json()}}}
+        await _unless_missing(self._api.request("PATCH", f"{self._core}/pods/{pod.name}", patch))
+
+    async def _halt(self, pod: Pod) -> None:
+        patch = {"metadata": {"uid": pod.uid}, "spec": {"activeDeadlineSeconds": HALT_SECONDS}}
         await _unless_missing(self._api.request("PATCH", f"{self._core}/pods/{pod.name}", patch))
 
     async def _delete(self, pod: Pod) -> None:

@@ -11,6 +11,19 @@ EXAMPLES = sorted((Path(__file__).parents[3] / "examples").glob("*.yaml"))
 STORAGE = {"url": "s3://bucket/prefix", "secretName": "s3"}
 
 
+def with_roles(**replicas):
+    job = training_job("a")
+    roles = job["spec"]["roles"]
+    roles.update({name: {**roles["worker"], "replicas": count} for name, count in replicas.items()})
+    return job
+
+
+def test_every_role_is_accepted(kubectl):
+    job = with_roles(chief=1, ps=998, evaluator=1)
+    spec = json.loads(kubectl("create", "--dry-run=server", "-o", "json", "-f", "-", stdin=job))["spec"]
+    assert spec["roles"]["evaluator"]["waitSeconds"] == 600
+
+
 def test_defaults_are_filled_in_and_the_template_is_kept_whole(kubectl):
     container = {"resources": {"limits": {"cpu": 0.5}}, "args": None, "workingDir": "/w"}
     job = training_job("defaults", container, pod={"tolerations": [{"operator": "Exists"}]})
@@ -44,6 +57,10 @@ def test_the_examples_are_valid(kubectl, example):
         (training_job("a", role={"replicas": 1001}), "spec.roles.worker.replicas"),
         (training_job("a", role={"gpus": -1}), "spec.roles.worker.gpus"),
         (training_job("a", role={"replica": 2}), "spec.roles.worker.replica"),
+        (with_roles(chief=2), "spec.roles.chief.replicas"),
+        (with_roles(evaluator=2), "spec.roles.evaluator.replicas"),
+        (with_roles(ps=999), "128 KiB"),
+        (training_job("a", objective={"metric": "loss", "goal": "Lower"}), "spec.objective.goal"),
         (training_job("a", pod={"containers": []}), "template.spec.containers"),
         (training_job("a", pod={"restartPolicy": "OnFailure"}), "template.spec.restartPolicy"),
         (training_job("a", {"image": ""}), "containers[0].image"),

@@ -33,8 +33,8 @@ def store_config(minio, bucket):
 def new_pod(store_config, tmp_path):
     pods = []
 
-    def make(store=store_config, attempt=None):
-        pods.append(Pod(tmp_path / f"pod-{len(pods)}", store, attempt or len(pods) + 1))
+    def make(store=store_config, attempt=None, **options):
+        pods.append(Pod(tmp_path / f"pod-{len(pods)}", store, attempt or len(pods) + 1, **options))
         return pods[-1]
 
     yield make

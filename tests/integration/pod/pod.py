@@ -15,11 +15,13 @@ from tests.waiting import eventually
 PRELUDE = """
 import os, signal, sys, time
 from keepstep.protocol.folder import AttemptFolder, write_record
-from keepstep.protocol.records import Progress
+from keepstep.protocol.records import Progress, Score
 folder = AttemptFolder.from_environment()
 def announce(activity): write_record(folder.progress, Progress(activity=activity))
-def save(step):
+def save(step, loss=None):
     (folder.outbox / ".draft").mkdir()
+    if loss is not None:
+        write_record(folder.outbox / ".draft" / "score.json", Score({"loss": str(loss)}, "loss"))
     (folder.outbox / ".draft" / "weights").write_text(str(step))
     (folder.outbox / ".draft").rename(folder.outbox / str(step))
 def wait_for(name):
@@ -28,7 +30,7 @@ def wait_for(name):
 
 
 class Pod:
-    def __init__(self, path, store, attempt):
+    def __init__(self, path, store, attempt, role="worker", index=0, env=None):
         path.mkdir()
         self.path, self.attempt, self.processes = path, attempt, []
         self.folder = AttemptFolder(path, attempt)
@@ -36,8 +38,8 @@ class Pod:
         self.env = {
             **os.environ,
             "KEEPSTEP_ATTEMPT": str(attempt),
-            "KEEPSTEP_ROLE": "worker",
-            "KEEPSTEP_INDEX": "0",
+            "KEEPSTEP_ROLE": role,
+            "KEEPSTEP_INDEX": str(index),
             "KEEPSTEP_POD_DIR": str(path),
             "KEEPSTEP_ASSIGNMENT_FILE": str(path / "assignment"),
         }
@@ -46,11 +48,13 @@ class Pod:
             "KEEPSTEP_JOB_NAMESPACE": "ns",
             "KEEPSTEP_JOB_UID": "uid",
             "KEEPSTEP_HAS_LAUNCHER": "true",
+            "KEEPSTEP_IS_LEADER": str(role in ("chief", "worker") and index == 0).lower(),
             "KEEPSTEP_AGENT_LISTEN": f"127.0.0.1:{self.port}",
             "KEEPSTEP_RUN_URL": store.url,
             "KEEPSTEP_STORAGE_ENDPOINT": store.endpoint,
             "AWS_ACCESS_KEY_ID": store.access_key,
             "AWS_SECRET_ACCESS_KEY": store.secret_key + "\n",
+            **(env or {}),
         }
         self.assign("Start")
         self.start_agent()

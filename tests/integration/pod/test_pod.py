@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from keepstep.protocol.folder import read_record, saved_checkpoints
 from keepstep.protocol.records import Report
-from keepstep_agent.store import Store
+from keepstep_agent.storage.store import Store
 from tests.integration.pod.pod import PRELUDE
 from tests.waiting import eventually
 

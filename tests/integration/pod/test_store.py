@@ -9,11 +9,11 @@ import pytest
 
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.folder import NOT_RESUMABLE
-from keepstep_agent.claims import Claim, make_claim
-from keepstep_agent.errors import FatalError, StoreError
 from keepstep_agent.resume import resume
-from keepstep_agent.store import Store
-from keepstep_agent.transfer import commit, read_manifest
+from keepstep_agent.storage.claims import Claim, make_claim
+from keepstep_agent.storage.errors import FatalError, StoreError
+from keepstep_agent.storage.store import Store
+from keepstep_agent.storage.transfer import commit, read_manifest
 
 
 class Run:
@@ -27,7 +27,7 @@ class Run:
         source.mkdir(exist_ok=True)
         for name, content in {"weights": f"{writer}:{step}".encode(), **files}.items():
             (source / name).write_bytes(content)
-        commit(self.store, CheckpointId(writer, step), source)
+        commit(self.store, CheckpointId(writer, step).folder, CheckpointId(writer, step), source)
 
     def resume(self, attempt, leader=True, checkpointed=False):
         """What was restored: None for not yet, "" for a fresh start."""
@@ -157,5 +157,5 @@ def test_a_link_in_a_checkpoint_is_not_followed(run):
     (run.folder / "alias").symlink_to(source)
     for folder in (source, run.folder / "alias"):
         with pytest.raises(OSError, match=r"symbolic links|Not a directory"):
-            commit(run.store, CheckpointId(1, 1), folder)
-    assert read_manifest(run.store, CheckpointId(1, 1)) is None
+            commit(run.store, "linked", CheckpointId(1, 1), folder)
+    assert read_manifest(run.store, "linked") is None

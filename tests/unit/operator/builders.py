@@ -18,7 +18,8 @@ SETTINGS = Settings(agent_image="operator:1", default_storage=STORAGE)
 START = datetime(2026, 1, 1, tzinfo=UTC)
 
 
-def job(replicas=2, container=None, pod_spec=None, role=None, **spec):
+def job(replicas=2, container=None, pod_spec=None, role=None, others=None, **spec):
+    """`others` gives the fields of further roles, which share the workers' template."""
     trainer = {"name": "trainer", "image": "tf", "command": ["python", "train.py"], **(container or {})}
     template = {"spec": {"containers": [trainer], **(pod_spec or {})}}
     return TrainingJob.model_validate(
@@ -31,7 +32,10 @@ def job(replicas=2, container=None, pod_spec=None, role=None, **spec):
                 "resourceVersion": "1",
             },
             "spec": {
-                "roles": {"worker": {"replicas": replicas, "template": template, **(role or {})}},
+                "roles": {
+                    "worker": {"replicas": replicas, "template": template, **(role or {})},
+                    **{name: {"template": template, **fields} for name, fields in (others or {}).items()},
+                },
                 **spec,
             },
         }
@@ -51,6 +55,10 @@ class World:
     @property
     def status(self):
         return self.job.status
+
+    @property
+    def trainers(self):
+        return [name for name in self.pods if "evaluator" not in name]
 
     def condition(self, kind):
         return next(each for each in self.status.conditions if each.type == kind)
@@ -73,6 +81,9 @@ class World:
             lambda p=pod, a=assignment: self._assign(p.name, a) for pod, assignment in decision.assign
         ]
         actions += [lambda p=pod: self.delete(p.name) for pod in decision.delete]
+        actions += [
+            lambda p=pod: self.pods[p.name]["spec"].update(activeDeadlineSeconds=1) for pod in decision.halt
+        ]
         actions += [lambda m=manifest: self._create(m) for manifest in decision.create if not self.refusal]
         for action in actions[:writes]:
             action()
@@ -82,10 +93,10 @@ class World:
     def start(self):
         """Bring the current attempt up, once the previous one's pods have gone."""
         self.step()
-        for name in [name for name in self.pods if not name.endswith(f"-{self.status.attempt}")]:
+        for name in [name for name in self.trainers if not name.endswith(f"-{self.status.attempt}")]:
             self.remove(name)
         self.wait(400)
-        for name in self.pods:
+        for name in self.trainers:
             self.run(name)
         self.step()
         self.wait(6)

@@ -104,6 +104,6 @@ def test_the_largest_job_fits_the_limits_of_linux_and_dns():
     largest = job(replicas=MAX_REPLICAS)
     largest.metadata.name, largest.metadata.namespace = "j" * MAX_NAME, "n" * 63
     largest.status.attempt = 99999
-    pod = build_pod(largest, Slot("worker", MAX_REPLICAS - 1))
+    pod = build_pod(largest, Slot("worker", MAX_REPLICAS - 1), 99999)
     assert len(pod["spec"]["hostname"]) <= 63
     assert len(env_of(pod["spec"]["containers"][0])["TF_CONFIG"]) < 128 * 1024

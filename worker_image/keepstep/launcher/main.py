@@ -19,7 +19,6 @@ from keepstep.protocol.folder import (
     AttemptFolder,
     read_assignment,
     read_record,
-    saved_checkpoints,
     write_termination_message,
 )
 from keepstep.protocol.records import (
@@ -136,7 +135,7 @@ class Launcher:
 
     def _await_commit(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        while saved_checkpoints(self._folder.outbox) and time.monotonic() < deadline:
+        while not self._folder.report().stored and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
 
     def _stop_wanted(self) -> bool:

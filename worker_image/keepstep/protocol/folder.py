@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from keepstep.protocol import names
+from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.records import Assignment, Progress, R, Record, Report, StoreState
 
 LIBRARY = "library"
@@ -22,6 +23,7 @@ SCORE = "score.json"
 # The kubelet keeps 4 KiB of a termination message, and less in a pod of more than three containers.
 REPORT_BYTES = 3000
 REPORTED_METRICS = 12
+REPORTED_SENTENCE = 300
 
 
 class AttemptFolder:
@@ -30,6 +32,8 @@ class AttemptFolder:
         # Written by the agent.
         self.store_state = self.path / "store.json"
         self.restored = self.path / "restored"
+        # Another run's checkpoint. It is there only if the job has a warm start and nothing to resume from.
+        self.warm_start = self.path / "warm-start"
         # Written by the library. The agent empties the outbox.
         self.progress = self.path / "progress.json"
         self.outbox = self.path / "outbox"
@@ -49,15 +53,24 @@ class AttemptFolder:
     def from_environment(cls) -> AttemptFolder:
         return cls(Path(os.environ[names.POD_DIR]), int(os.environ[names.ATTEMPT]))
 
+    def new_scores(self) -> list[CheckpointId]:
+        """The checkpoints whose scores wait to be stored."""
+        return sorted(filter(None, (CheckpointId.parse(path.stem) for path in self.scores.glob("*.json"))))
+
     def report(self) -> Report:
         # The agent records a commit before it empties the outbox, so read in the opposite order.
-        stored = not saved_checkpoints(self.outbox)
+        stored = not (saved_checkpoints(self.outbox) or saved_checkpoints(self.models) or self.new_scores())
         store = read_record(self.store_state, StoreState) or StoreState()
         report = Report(
             resumed_step=store.resumed_step,
             checkpoint=store.checkpoint,
             storage_error=store.error,
             stored=stored,
+            best_checkpoint=store.best_checkpoint,
+            best_metric=store.best_metric,
+            best_value=store.best_value,
+            best_goal=store.best_goal,
+            outputs=store.outputs,
         )
         progress = read_record(self.progress, Progress)
         if progress is None:
@@ -71,6 +84,7 @@ class AttemptFolder:
             metrics=dict(losses_first[:REPORTED_METRICS]),
             first_step_time=progress.first_step_time,
             last_step_time=progress.last_step_time,
+            inexact=progress.inexact and progress.inexact[:REPORTED_SENTENCE],
         )
 
 
@@ -113,6 +127,14 @@ def write_termination_message(report: Report) -> None:
         elif report.log_tail:
             report = replace(report, log_tail=report.log_tail[len(report.log_tail) // 20 + 1 :])
         else:
-            report = replace(report, storage_error=(report.storage_error or "")[:300])
+            report = replace(
+                report,
+                storage_error=_clipped(report.storage_error),
+                inexact=_clipped(report.inexact),
+            )
             break
     Path(os.environ[names.REPORT_FILE]).write_text(report.to_json(), encoding="utf-8")
+
+
+def _clipped(text: str | None) -> str | None:
+    return text and " ".join(text.split()).encode()[:REPORTED_SENTENCE].decode(errors="ignore")

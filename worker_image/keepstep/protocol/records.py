@@ -121,6 +121,12 @@ class Drill(Record):
     step: int = 0
 
 
+class Output:
+    """What is stored beside the checkpoints."""
+
+    MODEL: Final = "model"
+
+
 @dataclass(frozen=True)
 class StoreState(Record):
     """What the agent has done in this attempt."""
@@ -133,6 +139,13 @@ class StoreState(Record):
     error: str | None = None
     # Waiting will not cure `error`.
     fatal: bool = False
+    # The run's best checkpoint, and the objective by which it is.
+    best_checkpoint: str | None = None
+    best_metric: str = ""
+    best_value: str = ""
+    best_goal: str = Goal.MINIMIZE
+    # Paths within the run, by `Output`.
+    outputs: dict[str, str] = field(default_factory=dict)
 
 
 class Outcome:
@@ -157,6 +170,13 @@ class Report(Record):
     storage_error: str | None = None
     # Nothing that the script saved still waits for its commit.
     stored: bool = False
+    inexact: str | None = None
+    # As in `StoreState`.
+    best_checkpoint: str | None = None
+    best_metric: str = ""
+    best_value: str = ""
+    best_goal: str = Goal.MINIMIZE
+    outputs: dict[str, str] = field(default_factory=dict)
     # The rest comes only from a launcher whose process has ended.
     outcome: str | None = None
     ended_at: float | None = None

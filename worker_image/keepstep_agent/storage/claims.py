@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from keepstep.protocol.checkpoint_id import CheckpointId
-from keepstep_agent.errors import FatalError
-from keepstep_agent.store import Store
+from keepstep_agent.storage.errors import FatalError
+from keepstep_agent.storage.store import Store
 
 FOLDER = "writers"
 

@@ -1,4 +1,4 @@
-"""The three ways in which the store disappoints. Telling them apart is what keeps work from being lost."""
+"""The ways in which the store disappoints. Telling them apart is what keeps work from being lost."""
 
 
 class StoreError(Exception):
@@ -11,3 +11,7 @@ class UnsoundError(Exception):
 
 class FatalError(Exception):
     """This attempt must not start."""
+
+
+class NewerFormatError(FatalError):
+    """Falling back to an older checkpoint would throw sound work away."""

@@ -10,7 +10,7 @@ from minio import Minio
 from minio.error import MinioException, S3Error
 
 from keepstep_agent.config import StoreConfig
-from keepstep_agent.errors import StoreError
+from keepstep_agent.storage.errors import StoreError
 
 AMAZON = "https://s3.amazonaws.com"
 CHUNK_BYTES = 1 << 20

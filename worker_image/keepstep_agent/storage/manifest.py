@@ -3,7 +3,10 @@
 import json
 from dataclasses import asdict, dataclass
 
-from keepstep_agent.errors import FatalError, UnsoundError
+from keepstep.protocol.checkpoint_id import CheckpointId
+from keepstep.protocol.records import Score
+from keepstep_agent.storage.errors import NewerFormatError, UnsoundError
+from keepstep_agent.storage.scores import parse_score
 
 FORMAT = 1
 NAME = "manifest.json"
@@ -23,6 +26,11 @@ class Manifest:
     time: float
     resumable: bool
     files: list[File]
+    score: Score | None = None
+
+    @property
+    def id(self) -> CheckpointId:
+        return CheckpointId(self.writer, self.step)
 
     def encode(self) -> bytes:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=1).encode()
@@ -32,20 +40,21 @@ class Manifest:
         try:
             fields = json.loads(content)
             if fields["format"] > FORMAT:
-                # Falling back to an older checkpoint would throw sound work away.
-                raise FatalError(
-                    f"The latest checkpoint has format {fields['format']}, and this release reads up to "
+                raise NewerFormatError(
+                    f"The checkpoint has format {fields['format']}, and this release reads up to "
                     f"{FORMAT}: upgrade Keepstep."
                 )
-            files = [
-                File(str(each["path"]), int(each["size"]), str(each["sha256"])) for each in fields["files"]
-            ]
             manifest = cls(
-                int(fields["writer"]), int(fields["step"]), float(fields["time"]), fields["resumable"], files
+                int(fields["writer"]),
+                int(fields["step"]),
+                float(fields["time"]),
+                fields["resumable"],
+                [File(str(each["path"]), int(each["size"]), str(each["sha256"])) for each in fields["files"]],
+                parse_score(json.dumps(fields.get("score"))),
             )
         except (ValueError, KeyError, TypeError) as error:
             raise UnsoundError(f"its manifest cannot be read ({error!r})") from error
-        for file in files:
+        for file in manifest.files:
             if "\0" in file.path or {"", ".", ".."} & set(file.path.split("/")):
                 raise UnsoundError(f"its manifest names {file.path!r}, which is outside the checkpoint")
         return manifest

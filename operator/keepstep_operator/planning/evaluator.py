@@ -1,0 +1,148 @@
+"""The evaluator has attempts of its own: it outlives the trainers' restarts, and they outlive its."""
+
+from datetime import datetime, timedelta
+
+from keepstep_operator.manifests import naming
+from keepstep_operator.manifests.pod import build_pod
+from keepstep_operator.planning import failures
+from keepstep_operator.planning.attempts import close_attempt, has_finished
+from keepstep_operator.planning.backoff import earliest_start
+from keepstep_operator.planning.conditions import find_condition, holds, is_over, set_condition
+from keepstep_operator.planning.decision import Decision, Event, Observed
+from keepstep_operator.planning.failures import Ending
+from keepstep_operator.planning.pods import Pod, Remark
+from keepstep_operator.planning.reasons import FREE, Cause, ConditionType, Reason
+from keepstep_operator.planning.retiring import retire
+from keepstep_operator.resource.job import TrainingJob
+from keepstep_operator.resource.status import Attempt, Evaluator
+
+ATTEMPTS_KEPT = 3
+
+
+def tend_evaluator(job: TrainingJob, observed: Observed, decision: Decision, now: datetime) -> None:
+    status, role = job.status, job.spec.roles.evaluator
+    if role is None:
+        status.evaluator = None
+        status.conditions = [each for each in status.conditions if each.type != ConditionType.EVALUATING]
+        return
+    ledger = status.evaluator = status.evaluator or Evaluator()
+    if not ledger.attempts or ledger.attempts[-1].spec_hash != naming.spec_hash(job):
+        _open_after_edit(job, ledger, observed, now)
+    if ledger.attempts[-1].end_time is None:
+        _conclude(job, ledger, _current_pod(ledger, observed), decision, now)
+    if ledger.attempts[-1].end_time is None and has_finished(trained := status.attempts[-1]):
+        deadline = (trained.end_time or now) + timedelta(seconds=role.wait_seconds)
+        if now < deadline:
+            decision.wake_by(deadline)
+        else:
+            message = f"The evaluator was not done {role.wait_seconds} s after the trainers (waitSeconds)"
+            close_attempt(ledger.attempts[-1], Ending(Cause.TIMED_OUT, message), now)
+            _give_up(job, Reason.EVALUATOR_TIMED_OUT, message, decision, now)
+    if ledger.attempts[-1].end_time is None:
+        waiting = _bring_up(job, ledger, observed, decision, now)
+        remark = waiting or Remark(Reason.STARTED, "The evaluator runs.")
+        set_condition(status, ConditionType.EVALUATING, not waiting, remark.reason, remark.message, now)
+
+
+def is_awaited(job: TrainingJob) -> bool:
+    return job.status.evaluator is not None and job.status.evaluator.attempts[-1].end_time is None
+
+
+def caveat(job: TrainingJob) -> str:
+    """What a job that succeeds must admit about its evaluator."""
+    condition = find_condition(job.status, ConditionType.EVALUATING)
+    return condition.message if condition and condition.reason != Reason.FINISHED else ""
+
+
+def retire_evaluators(job: TrainingJob, observed: Observed, decision: Decision, now: datetime) -> None:
+    status = job.status
+    attempts = status.evaluator.attempts if status.evaluator else []
+    if attempts and attempts[-1].end_time is None and is_over(status):
+        attempts[-1].end_time = now.replace(microsecond=0)
+        if holds(status, ConditionType.EVALUATING):
+            set_condition(status, ConditionType.EVALUATING, False, Reason.STOPPING, "The job failed.", now)
+    for pod in observed.evaluators:
+        if not attempts or pod.attempt != attempts[-1].number:
+            retire(pod, None, decision, now, keep_logs=False)
+        elif attempts[-1].end_time:
+            retire(pod, attempts[-1] if pod.has_containers else None, decision, now, keep_logs=True)
+
+
+def _current_pod(ledger: Evaluator, observed: Observed) -> Pod | None:
+    pods = [pod for pod in observed.evaluators if pod.attempt == ledger.attempts[-1].number]
+    return min(pods, key=lambda pod: pod.gone, default=None)
+
+
+def _open_after_edit(job: TrainingJob, ledger: Evaluator, observed: Observed, now: datetime) -> None:
+    if ledger.attempts and ledger.attempts[-1].end_time is None:
+        close_attempt(ledger.attempts[-1], Ending(Cause.SPEC_CHANGED, "The spec changed"), now)
+    ledger.failures = 0
+    # The role may have been removed and added again while its last pod was still ending.
+    _open(job, ledger, taken=max((pod.attempt for pod in observed.evaluators), default=0))
+
+
+def _open(job: TrainingJob, ledger: Evaluator, taken: int = 0) -> None:
+    number = max([taken, *(each.number for each in ledger.attempts)]) + 1
+    ledger.attempts.append(Attempt(number=number, spec_hash=naming.spec_hash(job)))
+    del ledger.attempts[:-ATTEMPTS_KEPT]
+
+
+def _conclude(
+    job: TrainingJob, ledger: Evaluator, pod: Pod | None, decision: Decision, now: datetime
+) -> None:
+    attempt = ledger.attempts[-1]
+    if pod and attempt.start_time is None:
+        attempt.start_time = now.replace(microsecond=0)
+    if pod and failures.finished(pod):
+        close_attempt(attempt, None, now)
+        message = "The evaluator finished."
+        set_condition(job.status, ConditionType.EVALUATING, False, Reason.FINISHED, message, now)
+        return
+    ending = _ending(job, attempt, pod)
+    if ending is None:
+        return
+    close_attempt(attempt, ending, now)
+    ledger.failures += ending.cause not in FREE
+    if ending.cause not in FREE and ledger.failures > job.spec.backoff_limit:
+        message = f"{ending.message}; failure {ledger.failures}, so it is not replaced"
+        _give_up(job, Reason.EVALUATOR_FAILED, message, decision, now)
+    else:
+        _open(job, ledger)
+        message = f"{ending.message}. It is replaced, and the trainers go on."
+        decision.events.append(Event(Reason.EVALUATOR_RESTARTING, message, warning=ending.cause not in FREE))
+
+
+def _ending(job: TrainingJob, attempt: Attempt, pod: Pod | None) -> Ending | None:
+    if pod is None:
+        name = naming.pod_name(job, naming.EVALUATOR, attempt.number)
+        return Ending(Cause.DELETED, f"{naming.EVALUATOR} was deleted", name) if attempt.start_time else None
+    if job.status.attempts[-1].start_time is None and not (pod.has_containers or pod.deleted or pod.terminal):
+        # While it waits for a node, it could take the room that a restarting trainer has just left.
+        return Ending(Cause.PREEMPTED, f"{pod.slot} gave way to the trainers", pod.name)
+    return failures.ending_of(pod)
+
+
+def _give_up(job: TrainingJob, reason: Reason, why: str, decision: Decision, now: datetime) -> None:
+    message = f"{why}. Checkpoints may lack its scores."
+    set_condition(job.status, ConditionType.EVALUATING, False, reason, message, now)
+    decision.events.append(Event(reason, message, warning=True))
+
+
+def _bring_up(
+    job: TrainingJob, ledger: Evaluator, observed: Observed, decision: Decision, now: datetime
+) -> Remark | None:
+    """Returns what the evaluator waits for, or None once it runs."""
+    starting = Remark(Reason.STARTING, "The evaluator is starting.")
+    if pod := _current_pod(ledger, observed):
+        report = observed.report_of(pod)
+        if report and report.storage_error:
+            return Remark(Reason.STORAGE_ERROR, report.storage_error)
+        return None if pod.trainer_running else pod.waiting or starting
+    if job.status.attempts[-1].start_time is None:
+        return Remark(Reason.STARTING, "The evaluator starts after the trainers.")
+    earliest = earliest_start(ledger)
+    if earliest and now < earliest:
+        decision.wake_by(earliest)
+        return Remark(Reason.BACKING_OFF, f"The evaluator waits until {earliest:%H:%M:%S} UTC.")
+    decision.create.append(build_pod(job, naming.EVALUATOR, ledger.attempts[-1].number))
+    return Remark(Reason.CREATION_REFUSED, observed.refusal) if observed.refusal else starting

@@ -1,0 +1,73 @@
+"""Carries what the pods have stored, and whether it is exact, into status.
+
+Ids have a fixed width, so of two URLs of a kind the greater is the newer.
+"""
+
+from datetime import datetime
+
+from keepstep.protocol.checkpoint_id import CheckpointId
+from keepstep.protocol.records import Goal, Output, Report, Score
+from keepstep_operator.manifests import naming
+from keepstep_operator.planning.conditions import set_condition
+from keepstep_operator.planning.decision import Decision, Event, Observed
+from keepstep_operator.planning.reasons import ConditionType, Reason
+from keepstep_operator.resource.job import TrainingJob
+from keepstep_operator.resource.status import BestCheckpoint, Checkpoint, Link, Status
+
+
+def record_results(job: TrainingJob, observed: Observed, decision: Decision, now: datetime) -> None:
+    status = job.status
+    for pod in [*sorted(observed.trainers, key=lambda each: each.attempt), *observed.evaluators]:
+        report = observed.report_of(pod)
+        if report is None:
+            continue
+        if job.run_url:
+            _record_latest(status, job.run_url, report)
+            _record_best(status, job.run_url, report)
+            status.model = _newer(status.model, job.run_url, report.outputs.get(Output.MODEL))
+        if pod.slot == naming.leader(job) and pod.attempt == status.attempt and report.inexact is not None:
+            _record_exactness(status, report.inexact, decision, now)
+
+
+def _record_latest(status: Status, run_url: str, report: Report) -> None:
+    if checkpoint := CheckpointId.parse(report.checkpoint or ""):
+        url = f"{run_url}/{checkpoint.folder}"
+        if status.checkpoint is None or url > status.checkpoint.url:
+            status.checkpoint = Checkpoint(step=checkpoint.step, url=url)
+
+
+def _record_best(status: Status, run_url: str, report: Report) -> None:
+    checkpoint = CheckpointId.parse(report.best_checkpoint or "")
+    if checkpoint is None:
+        return
+    old, new = (
+        status.best_checkpoint,
+        BestCheckpoint(
+            step=checkpoint.step,
+            url=f"{run_url}/{checkpoint.folder}",
+            metric=report.best_metric,
+            goal="Maximize" if report.best_goal == Goal.MAXIMIZE else "Minimize",
+            value=report.best_value,
+        ),
+    )
+    # Of equals the older wins, as it does when the agent prunes.
+    if old is None or (old.metric, old.goal) != (new.metric, new.goal) or _rank(new) < _rank(old):
+        status.best_checkpoint = new
+
+
+def _rank(best: BestCheckpoint) -> tuple[float, str]:
+    return Score({best.metric: best.value}, best.metric, best.goal).cost or 0.0, best.url
+
+
+def _newer(known: Link | None, run_url: str, path: str | None) -> Link | None:
+    if path is None or (known and known.url >= f"{run_url}/{path}"):
+        return known
+    return Link(url=f"{run_url}/{path}")
+
+
+def _record_exactness(status: Status, inexact: str, decision: Decision, now: datetime) -> None:
+    if not inexact:
+        message = "The result will be that of an uninterrupted run."
+        set_condition(status, ConditionType.EXACT, True, Reason.EXACT, message, now)
+    elif set_condition(status, ConditionType.EXACT, False, Reason.INEXACT, inexact, now):
+        decision.events.append(Event(Reason.INEXACT, inexact, warning=True))

@@ -1,0 +1,76 @@
+"""The best checkpoint, exported models, and what the evaluator's pod gets and stores."""
+
+import json
+
+from keepstep.protocol.folder import saved_checkpoints
+from keepstep_agent.storage.store import Store
+from keepstep_agent.storage.transfer import read_manifest, restore
+from tests.waiting import eventually
+
+ONE_BY_ONE = """
+for step, loss in %r:
+    save(step, loss)
+    while (folder.outbox / str(step)).exists(): time.sleep(0.01)
+"""
+EVALUATES = """
+seen = []
+while 40 not in seen:
+    there = sorted(path for path in folder.inbox.iterdir() if not path.name.startswith("."))
+    assert len(there) <= 2
+    for path in there:
+        if (step := int(path.name[7:])) not in seen:
+            assert (path / "weights").read_text() == str(step)
+            seen.append(step)
+            write_record(folder.scores / f"{path.name}.json", Score({"loss": str(abs(step - 20))}, "loss"))
+    time.sleep(0.01)
+print(seen)
+"""
+
+
+def test_the_best_survives_a_backlog_and_a_restart(new_pod, minio, store_config):
+    pod = new_pod().launch_code(
+        'announce("Training"); wait_for("go")\n'
+        'for step, loss in [(1, 5), (2, 1), (3, "nan"), (4, 3), (5, None)]: save(step, loss)\n'
+        'announce("Exited")'
+    )
+    pod.reach("Training")
+    minio.stop()
+    try:
+        (pod.folder.path / "go").touch()
+        pod.reach("Exited")
+        eventually(lambda: [each.name for each in saved_checkpoints(pod.folder.outbox)] == ["2", "5"])
+    finally:
+        minio.start()
+    assert pod.ended()[1].best_checkpoint == "000001-000000000002"
+    assert Store(store_config).children("checkpoints") == ["000001-000000000002", "000001-000000000005"]
+    _, report = new_pod().launch_code("save(6, 2)").ended()
+    assert (report.resumed_step, report.best_checkpoint, report.best_value) == (5, "000001-000000000002", "1")
+
+
+def test_the_launcher_waits_for_the_exported_model(new_pod, store_config, tmp_path):
+    code, report = (
+        new_pod()
+        .launch_code("""
+(folder.models / ".draft/saved_model/variables").mkdir(parents=True)
+(folder.models / ".draft/saved_model/variables/data").write_text("tensors")
+(folder.models / ".draft").rename(folder.models / "1")
+""")
+        .ended()
+    )
+    store, folder = Store(store_config), report.outputs["model"]
+    assert (code, folder) == (0, "models/000001-000000000001")
+    restore(store, folder, read_manifest(store, folder), tmp_path / "model")
+    assert (tmp_path / "model/saved_model/variables/data").read_text() == "tensors"
+
+
+def test_the_evaluator_scores_each_checkpoint_and_its_successor_sees_the_newest(new_pod, store_config):
+    saves = [(step, None) for step in (10, 20, 30, 40)]
+    new_pod(env={"KEEPSTEP_HAS_EVALUATOR": "true"}).launch_code(ONE_BY_ONE % saves).ended()
+    code, report = new_pod(role="evaluator").launch_code(EVALUATES).ended()
+    assert (code, report.log_tail, report.best_checkpoint) == (0, "[10, 20, 30, 40]\n", "000001-000000000020")
+    store = Store(store_config)
+    assert json.loads(store.read("scores/000001-000000000040.json"))["metrics"] == {"loss": "20"}
+    assert not [name for name in store.children("writers") if not name.startswith("000001")]
+
+    code, report = new_pod(role="evaluator").launch_code(EVALUATES).ended()
+    assert (code, report.log_tail, report.best_value) == (0, "[40]\n", "0")

@@ -1,0 +1,77 @@
+"""What the agent tells launcher, library and operator, and the loop that turns its errors into that."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from keepstep.protocol.folder import read_record, write_record
+from keepstep.protocol.records import StoreState
+from keepstep_agent.storage.errors import FatalError, StoreError
+from keepstep_agent.storage.scores import Scored
+
+POLL_SECONDS = 0.05
+RETRY_SECONDS = 1
+
+# Does a piece of work, and returns how many seconds to pause before the next.
+Chore = Callable[[], float]
+
+logger = logging.getLogger(__name__)
+
+
+class State:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.RLock()
+        self._errors: dict[int, str] = {}
+        # An agent that crashed carries on where it was.
+        self.now = read_record(path, StoreState) or StoreState()
+
+    def update(self, **changes: Any) -> None:
+        with self._lock:
+            state = replace(self.now, **changes)
+            if state != self.now and not self.now.fatal:
+                write_record(self._path, state)
+                self.now = state
+
+    def record_output(self, kind: str, path: str) -> None:
+        with self._lock:
+            self.update(outputs={**self.now.outputs, kind: path})
+
+    def record_best(self, ranking: Sequence[Scored]) -> None:
+        if ranking:
+            checkpoint, score = ranking[0]
+            self.update(
+                best_checkpoint=str(checkpoint),
+                best_metric=score.objective,
+                best_value=score.metrics[score.objective or ""],
+                best_goal=score.goal,
+            )
+
+    def record_error(self, message: str | None) -> None:
+        """Each thread has its own, so that one's success does not hide another's failure."""
+        with self._lock:
+            self._errors[threading.get_ident()] = message or ""
+            self.update(error=next(filter(None, self._errors.values()), None))
+
+    def repeat(self, chore: Chore) -> None:
+        while not self.now.fatal:
+            try:
+                pause = chore()
+                self.record_error(None)
+            except FatalError as error:
+                logger.error("%s", error)
+                self.update(error=str(error), fatal=True)
+                return
+            except Exception as error:
+                message = (
+                    str(error) if isinstance(error, StoreError) else f"Cannot move a checkpoint: {error}"
+                )
+                if message not in self._errors.values():
+                    logger.warning("%s", message, exc_info=not isinstance(error, StoreError | OSError))
+                self.record_error(message)
+                pause = RETRY_SECONDS
+            time.sleep(pause)

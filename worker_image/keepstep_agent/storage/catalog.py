@@ -1,0 +1,66 @@
+"""What a run holds."""
+
+from dataclasses import dataclass, field
+
+from keepstep.protocol.checkpoint_id import CheckpointId
+from keepstep.protocol.records import Score
+from keepstep_agent.storage import scores
+from keepstep_agent.storage.errors import NewerFormatError, UnsoundError
+from keepstep_agent.storage.manifest import Manifest
+from keepstep_agent.storage.store import Store
+from keepstep_agent.storage.transfer import read_manifest
+
+
+@dataclass(frozen=True)
+class Contents:
+    # Oldest first.
+    checkpoints: dict[CheckpointId, Manifest] = field(default_factory=dict)
+    # The evaluator's scores. The trainers' are in the manifests.
+    evaluations: dict[CheckpointId, Score] = field(default_factory=dict)
+    # Folders without a manifest: uploads that are under way, or were cut off.
+    uncommitted: list[CheckpointId] = field(default_factory=list)
+    # Committed, with a manifest that is damaged or of a newer format.
+    unreadable: dict[CheckpointId, str] = field(default_factory=dict)
+
+    @property
+    def ranking(self) -> list[scores.Scored]:
+        trained = [(each, manifest.score) for each, manifest in self.checkpoints.items() if manifest.score]
+        return scores.rank([*trained, *self.evaluations.items()])
+
+
+def list_checkpoints(store: Store) -> list[CheckpointId]:
+    """Oldest first, committed or not."""
+    return sorted(filter(None, map(CheckpointId.parse, store.children("checkpoints"))))
+
+
+class Catalog:
+    """Manifests and scores never change, so each is fetched once."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._known = Contents()
+
+    def read(self) -> Contents:
+        contents = Contents()
+        for checkpoint in list_checkpoints(self._store):
+            try:
+                manifest = self._known.checkpoints.get(checkpoint) or read_manifest(
+                    self._store, checkpoint.folder
+                )
+            except (UnsoundError, NewerFormatError) as error:
+                contents.unreadable[checkpoint] = str(error)
+                continue
+            if manifest:
+                contents.checkpoints[checkpoint] = manifest
+            else:
+                contents.uncommitted.append(checkpoint)
+        for name in self._store.children(scores.FOLDER):
+            scored = CheckpointId.parse(name.removesuffix(".json"))
+            if scored and scored in contents.checkpoints:
+                contents.evaluations[scored] = self._known.evaluations.get(scored) or self._fetch(scored)
+        self._known = contents
+        return contents
+
+    def _fetch(self, checkpoint: CheckpointId) -> Score:
+        # A damaged score cannot be written again, so it counts as one that measured nothing.
+        return scores.parse_score(self._store.read(scores.score_path(checkpoint)) or b"") or Score()

@@ -1,0 +1,89 @@
+"""Moves one checkpoint or model between a local folder and the store, streaming and with checksums."""
+
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from keepstep.protocol.checkpoint_id import CheckpointId
+from keepstep.protocol.folder import SCORE, resumable
+from keepstep_agent.storage import manifest as manifests
+from keepstep_agent.storage.errors import UnsoundError
+from keepstep_agent.storage.files import list_files, open_file
+from keepstep_agent.storage.manifest import File, Manifest
+from keepstep_agent.storage.scores import read_score
+from keepstep_agent.storage.store import MissingError, Store
+
+
+def read_manifest(store: Store, folder: str) -> Manifest | None:
+    """None for an upload that was never committed."""
+    content = store.read(f"{folder}/{manifests.NAME}")
+    return None if content is None else Manifest.decode(content)
+
+
+def commit(store: Store, folder: str, name: CheckpointId, source: Path) -> Manifest:
+    """Files first, then the manifest. Calling it again, as after a crash, overwrites nothing committed."""
+    if existing := read_manifest(store, folder):
+        return existing
+    paths = list_files(source)
+    if manifests.NAME in paths:
+        raise OSError(f"{source / manifests.NAME} has the name that the manifest needs")
+    files = [upload(store, folder, source, path) for path in paths]
+    now = round(time.time(), 3)
+    manifest = Manifest(name.writer, name.step, now, resumable(source), files, read_score(source, SCORE))
+    store.create(f"{folder}/{manifests.NAME}", manifest.encode())
+    return manifest
+
+
+def upload(store: Store, folder: str, source: Path, path: str) -> File:
+    with open_file(source, path) as opened:
+        about = os.fstat(opened.fileno())
+        reader = _HashingReader(opened)
+        store.upload(f"{folder}/{path}", cast(BinaryIO, reader), about.st_size)
+    return File(path, about.st_size, reader.digest.hexdigest())
+
+
+def restore(store: Store, folder: str, manifest: Manifest, target: Path) -> None:
+    """`target` appears whole and verified, or not at all."""
+    draft = target.with_name(f".{target.name}")
+    for leftover in (draft, target):
+        shutil.rmtree(leftover, ignore_errors=True)
+    draft.mkdir()
+    try:
+        for file in manifest.files:
+            (draft / file.path).parent.mkdir(parents=True, exist_ok=True)
+            with (draft / file.path).open("wb") as output:
+                output.writelines(_verified(store, folder, file))
+        draft.rename(target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _verified(store: Store, folder: str, file: File) -> Iterator[bytes]:
+    """The file's content, and then an error if that was not what the manifest says."""
+    digest, size = hashlib.sha256(), 0
+    try:
+        for chunk in store.stream(f"{folder}/{file.path}"):
+            digest.update(chunk)
+            size += len(chunk)
+            yield chunk
+    except MissingError:
+        raise UnsoundError(f"{file.path} is missing") from None
+    if size != file.size:
+        raise UnsoundError(f"{file.path} has {size} bytes instead of {file.size}")
+    if digest.hexdigest() != file.sha256:
+        raise UnsoundError(f"{file.path} does not match its checksum")
+
+
+class _HashingReader:
+    def __init__(self, source: BinaryIO) -> None:
+        self._source = source
+        self.digest = hashlib.sha256()
+
+    def read(self, size: int = -1) -> bytes:
+        chunk = self._source.read(size)
+        self.digest.update(chunk)
+        return chunk
