@@ -16,7 +16,17 @@ def test_launcher_and_protocol_need_only_the_standard_library():
 def test_the_public_surface_is_deliberate():
     assert keepstep.__all__ == ["Run", "init"]
     public = [name for name in dir(keepstep.Run) if not name.startswith("_")]
-    assert public == ["fit", "is_leader", "log", "parameters", "rank", "steps", "strategy", "world_size"]
+    assert public == [
+        "evaluate",
+        "fit",
+        "is_leader",
+        "log",
+        "parameters",
+        "rank",
+        "steps",
+        "strategy",
+        "world_size",
+    ]
 
 
 def test_an_old_pod_reads_a_newer_operators_assignment():

@@ -6,6 +6,6 @@ with run.strategy.scope():
 run.fit(model, x, y, batch_size=256, epochs=10)
 """
 
-from keepstep._run import Run, init
+from keepstep._run import Run, init, load
 
-__all__ = ["Run", "init"]
+__all__ = ["Run", "init", "load"]

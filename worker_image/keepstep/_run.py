@@ -2,23 +2,78 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+import os
+from collections.abc import Callable, Container, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
+    from keepstep._training.evaluate import Reducers
     from keepstep._training.session import Session
 
 
-def init(*, seed: int = 0, deterministic: bool = False) -> Run:
-    """Join the job's other workers. Call it once, before any TensorFlow operation.
+def init(
+    *,
+    seed: int = 0,
+    deterministic: bool = False,
+    checkpoints: bool = True,
+    checkpoint_every_steps: int | None = None,
+    checkpoint_every_seconds: int | None = None,
+    objective: str | None = None,
+    goal: Literal["Minimize", "Maximize"] = "Minimize",
+    all_reduce: Literal["auto", "ring", "nccl"] = "auto",
+    bucket_bytes: int = 32 << 20,
+) -> Run:
+    """Join the job's other processes. Call it once, before any TensorFlow operation.
+
+    With parameter servers it returns only on the leader, which the others serve. Where the job's spec sets
+    an interval or an objective, the spec wins.
 
     Args:
-        seed: Decides the initial weights, the order of the data and every dropout mask.
+        seed: Decides the initial weights, the order of the data and every random draw.
         deterministic: Use only deterministic kernels, which exact results on GPUs need.
+        checkpoints: False saves none, so that a restart begins at step 0.
+        checkpoint_every_steps: The interval between saves. With neither, saves take under 2% of the time.
+        checkpoint_every_seconds: Likewise.
+        objective: The metric that picks the best checkpoint. Each improvement forces a save.
+        goal: Which way the objective improves.
+        all_reduce: How gradients are summed.
+        bucket_bytes: How many bytes of gradients travel in one all-reduce.
     """
     from keepstep._training.session import Session
+    from keepstep._training.settings import Options
 
-    return Run(Session.begin(seed, deterministic))
+    options = Options(
+        seed=seed,
+        deterministic=deterministic,
+        checkpoints=checkpoints,
+        checkpoint_every_steps=checkpoint_every_steps,
+        checkpoint_every_seconds=checkpoint_every_seconds,
+        objective=objective,
+        goal=goal,
+        all_reduce=all_reduce,
+        bucket_bytes=bucket_bytes,
+    )
+    return Run(Session.begin(options))
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    compile: bool = True,
+    best: bool = False,
+    custom_objects: Mapping[str, Any] | None = None,
+) -> Any:
+    """The Keras model in a checkpoint or an export. To train it on, call this in `run.strategy.scope()`.
+
+    Args:
+        path: A checkpoint, a local run's folder, an exported model's folder, or a `.keras` file.
+        compile: Also restore the loss, the metrics and the optimizer with its state.
+        best: Of a run's folder, take the best checkpoint by the objective in place of the latest.
+        custom_objects: As in Keras: classes and functions that are not registered, by name.
+    """
+    from keepstep._training import models
+
+    return models.load(path, compile=compile, best=best, custom_objects=custom_objects)
 
 
 class Run:
@@ -37,16 +92,22 @@ class Run:
         return self._session.team.strategy
 
     @property
+    def role(self) -> str:
+        """chief, worker or evaluator."""
+        return self._session.settings.place.role
+
+    @property
     def rank(self) -> int:
         return self._session.team.rank
 
     @property
     def world_size(self) -> int:
+        """How many processes run the script in step with this one."""
         return self._session.team.size
 
     @property
     def is_leader(self) -> bool:
-        return self.rank == 0
+        return self._session.settings.place.is_leader
 
     @property
     def parameters(self) -> Mapping[str, str]:
@@ -61,45 +122,153 @@ class Run:
         batch_size: int | None = None,
         epochs: int = 1,
         verbose: int | str = "auto",
-        *,
+        callbacks: Any = None,
+        validation_split: float = 0.0,
         validation_data: Any = None,
         shuffle: bool = True,
+        class_weight: Mapping[int, float] | None = None,
         sample_weight: Any = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: int | Container[int] = 1,
+        *,
+        log_every: int | None = None,
+        validate_every: int | None = None,
+        validate_first: bool = False,
+        reducers: Reducers | None = None,
+        state: Mapping[str, Any] | None = None,
+        profile: range | None = None,
+        export: bool = True,
     ) -> Any:
-        """Train a compiled Keras model on arrays, and return its `History`.
+        """Train a compiled Keras model, and return its `History`. Keras' arguments mean what they do there.
 
-        The arguments mean what they do in Keras. Every worker passes all the data; `batch_size` is global.
+        Args:
+            x: Arrays; an object whose `__getitem__` gives examples; a `PyDataset` or `tf.data.Dataset` of
+                global batches; or a function from a `tf.distribute.InputContext` to this worker's dataset.
+            batch_size: The global batch size, for arrays and examples.
+            log_every: Also log the epoch's results so far after every so many steps.
+            validate_every: Also validate after every so many steps.
+            validate_first: Also validate before the first step.
+            reducers: More validation metrics, as in `evaluate`.
+            state: What training changes besides the model and the callbacks, as in `steps`.
+            profile: The run's steps to trace for TensorBoard's profiler.
+            export: End with `export`.
         """
-        from keepstep._training.fit import fit
+        from keepstep._training.fit import Fit
+        from keepstep._training.fit_arguments import Arguments
+        from keepstep._training.inputs.choosing import Data
 
-        return fit(
+        arguments = Arguments(
+            data=Data(x, y, sample_weight),
+            batch_size=batch_size,
+            epochs=epochs,
+            verbose=verbose != 0,
+            callbacks=callbacks,
+            validation_split=validation_split,
+            validation_data=validation_data,
+            shuffle=shuffle,
+            class_weight=class_weight,
+            initial_epoch=initial_epoch,
+            steps_per_epoch=steps_per_epoch,
+            validation_steps=validation_steps,
+            validation_batch_size=validation_batch_size,
+            validation_freq=validation_freq,
+            log_every=log_every,
+            validate_every=validate_every,
+            validate_first=validate_first,
+            reducers=reducers,
+            state={} if state is None else state,
+            profile=profile,
+            export=export,
+        )
+        with self._session.exiting_if_peer_lost():
+            return Fit(self._session, model, arguments).run()
+
+    def evaluate(
+        self,
+        model: Any,
+        x: Any,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        sample_weight: Any = None,
+        steps: int | None = None,
+        callbacks: Any = None,
+        return_dict: bool = False,
+        *,
+        reducers: Reducers | None = None,
+    ) -> Any:
+        """As Keras' `evaluate`, on any data that `fit` takes. Every worker calls it, and gets one result.
+
+        Args:
+            reducers: More metrics, each a pair of functions. `collect(y, predictions)` gets each worker's
+                share of each batch, and `combine(collected)` turns the list of all its results into a number.
+        """
+        from keepstep._training.evaluate import evaluate
+        from keepstep._training.inputs.choosing import Data
+
+        logs = evaluate(
             self._session,
             model,
-            (x, y, sample_weight),
-            validation_data,
-            batch_size=32 if batch_size is None else batch_size,
-            epochs=epochs,
-            shuffle=shuffle,
+            Data(x, y, sample_weight),
+            batch_size=batch_size,
+            steps=steps,
+            callbacks=callbacks,
+            reducers=reducers,
             verbose=verbose != 0,
         )
+        values = list(logs.values())
+        return logs if return_dict else values[0] if len(values) == 1 else values
 
     def steps(
-        self, count: int, *, state: Mapping[str, Any], data: Any = None, batch_size: int | None = None
+        self,
+        count: int,
+        *,
+        state: Mapping[str, Any],
+        data: Any = None,
+        batch_size: int | None = None,
+        score: Callable[[], Mapping[str, Any]] | None = None,
+        profile: range | None = None,
     ) -> Iterator[tuple[int, Any]]:
         """Drive your own loop: yields `(step, batch)` for the steps of `range(count)` that remain.
 
         Args:
             count: The step to train up to.
-            state: All that training changes, by name: Keras models, layers, optimizers, metrics and
-                seed generators, and variables.
-            data: Arrays of one length, alone or in a tuple, list or dict, which every worker passes whole.
-                `batch` is this worker's share of a shuffled batch, as tensors in the same structure.
-            batch_size: The global batch size.
+            state: All that training changes, by name: Keras models, layers, optimizers and metrics;
+                variables; random generators; dicts and lists of plain values; and objects with `state_dict`
+                and `load_state_dict`.
+            data: Any that `fit` takes as `x`. `batch` is this worker's share, as tensors.
+            batch_size: The global batch size, for arrays and examples.
+            score: Returns the metrics of the current state. Only an evaluator calls it, for each checkpoint.
+            profile: The run's steps to trace for TensorBoard's profiler.
         """
         from keepstep._training.steps import steps
 
-        return steps(self._session, count, state, data, batch_size)
+        return steps(self._session, count, state, data, batch_size, score, profile)
 
     def log(self, metrics: Mapping[str, Any]) -> None:
-        """Record numbers for the current step. The leader's go into status and the stored history."""
+        """Record numbers for the current step. The leader's go into status, the history and TensorBoard."""
         self._session.log(metrics)
+
+    def export(self, model: Any, *, input_signature: Any = None) -> None:
+        """Store the model as the run's result, as a `.keras` file and a SavedModel. Every worker calls it.
+
+        Args:
+            input_signature: The `tf.TensorSpec`s of its inputs, for a model that declares none.
+        """
+        from keepstep._training.exporting import export
+
+        with self._session.exiting_if_peer_lost():
+            export(
+                self._session, model, None if input_signature is None else (input_signature,), required=True
+            )
+
+    def cache(
+        self, build: Callable[[], Any], folder: str | os.PathLike[str], *, name: str, version: str
+    ) -> Any:
+        """The `tf.data.Dataset` that `build` returns, read from `folder`. Only the first to ask builds it."""
+        from keepstep._training.inputs.cache import cached
+
+        return cached(build, folder, name, version, self._session.seed)

@@ -1,39 +1,99 @@
+from itertools import islice
 from types import SimpleNamespace
 
+import keras
 import numpy as np
-from hypothesis import given
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keepstep._training.data import Batches, share
+from keepstep._training.inputs import pipeline
+from keepstep._training.inputs.choosing import Data, keras_source, loop_source
+from keepstep._training.inputs.feed import Feed, Position
+from keepstep._training.inputs.source import Key
 from keepstep._training.randomness import permutation
 
-ORDER = [1, 2, 3, 6, 5, 0, 7, 4]
-sizes = st.integers(1, 40)
+ORDER = [6, 4, 7, 1, 2, 5, 0, 3]
+SEEDS = keras.random.SeedGenerator()
+KEY = Key(seed=0, origin=0)
+sizes, teams = st.integers(1, 30), st.integers(1, 4)
 
 
-def shuffled(length, batch_size):
-    return Batches(length, batch_size, lambda epoch: permutation(length, 0, 0, epoch))
+class Numbers:
+    def __init__(self, length):
+        self.length, self.loaded = length, 0
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        self.loaded += 1
+        return (index,)
 
 
-@given(sizes, sizes, st.integers(1, 5), st.integers(0, 10**6))
-def test_fit_sees_every_example_once_an_epoch(length, batch_size, workers, epoch):
-    batches = shuffled(length, batch_size)
-    seen = [
-        share(batches.by_epoch(epoch * batches.per_epoch + step), SimpleNamespace(size=workers, rank=rank))
-        for step in range(batches.per_epoch)
-        for rank in range(workers)
-    ]
-    assert sorted(np.concatenate(seen)) == list(range(length))
+def team(size, rank=0):
+    return SimpleNamespace(size=size, rank=rank, replicas=1)
 
 
+def rows(batches):
+    return [row for batch in batches for row in batch.data[0][: batch.own].tolist()]
+
+
+@settings(deadline=None)
+@given(sizes, sizes, teams, teams, st.integers(0, 10**6), sizes, st.booleans())
+def test_a_lap_has_every_example_once_though_the_workers_change(
+    length, size, before, after, lap, cut, indexable
+):
+    data, seen = Data(Numbers(length) if indexable else np.arange(length)), []
+    for workers, start, count in ((before, 0, cut), (after, cut, None)):
+        for rank in range(workers):
+            source = keras_source(data, team(workers, rank), "x", size, shuffle=True)
+            seen += rows(islice(source.read(KEY, lap, start), count))
+    assert sorted(seen) == list(range(length))
+
+
+@settings(deadline=None)
 @given(sizes, sizes)
 def test_steps_gets_full_batches_that_run_through_the_epochs(length, batch_size):
-    stream = np.stack([shuffled(length, batch_size).endless(step) for step in range(length)])
-    assert stream.shape == (length, batch_size)
-    assert (np.sort(stream.reshape(batch_size, length)) == np.arange(length)).all()
+    batches = list(islice(loop_source((np.arange(length),), team(1), batch_size).read(KEY, 0, 0), length))
+    assert {batch.own for batch in batches} == {batch_size}
+    assert (np.sort(np.reshape(rows(batches), (batch_size, length))) == np.arange(length)).all()
+
+
+def test_a_resume_loads_one_batch_however_far_the_run_has_come():
+    numbers = Numbers(1000)
+    Feed(keras_source(Data(numbers), team(1), "x", 10, True), KEY, Position(10**9, 99)).resume(0)
+    Feed(loop_source(numbers, team(1), 10), KEY, Position(0, 10**12)).resume(0)
+    assert numbers.loaded == 20
 
 
 def test_the_order_is_part_of_the_checkpoint_format():
-    assert permutation(8, seed=0, stage=0, epoch=0).tolist() == ORDER
-    others = [permutation(8, *position).tolist() for position in ((1, 0, 0), (0, 1, 0), (0, 0, 1))]
-    assert len({tuple(order) for order in [ORDER, *others]}) == 4
+    assert permutation(8, 0, 0).tolist() == ORDER
+    assert len({tuple(permutation(8, *position)) for position in ((0, 0), (1, 0), (0, 1))}) == 3
+
+
+def noisy(value):
+    return tf.random.uniform([])
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda data: data.shuffle(4).map(noisy).map(abs, num_parallel_calls=2).prefetch(1), None),
+        (lambda data: data.map(noisy, num_parallel_calls=2), "tf.random in parallel"),
+        (
+            lambda data: data.map(abs, num_parallel_calls=2, deterministic=False).batch(2),
+            "deterministic=False",
+        ),
+        (lambda data: data.map(lambda x: tf.numpy_function(abs, [x], tf.int64)), "Python code"),
+        (lambda data: data.from_generator(list, output_signature=data.element_spec), "Python code"),
+        (
+            lambda data: data.map(lambda _: SEEDS.next()),
+            "changes variables",
+        ),
+    ],
+)
+def test_a_pipeline_that_may_not_repeat_itself_is_recognized(change, words):
+    doubt = pipeline.doubt_about(change(tf.data.Dataset.range(4)))
+    assert words in doubt if words else doubt is None

@@ -6,12 +6,14 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from keras.callbacks import BackupAndRestore
+from keras.optimizers import SGD
 
-from keepstep._training.settings import Settings
 from keepstep._training.stopping import Wish, saver_among
 from keepstep.protocol.folder import saved_checkpoints
 
 X = np.arange(20.0).reshape(10, 2)
+DATASET = tf.data.Dataset.from_tensor_slices((X, X)).batch(2)
 
 
 def count(run, steps, stop_at=None, shape=(), **data):
@@ -25,8 +27,8 @@ def count(run, steps, stop_at=None, shape=(), **data):
     return ran, counter.numpy().tolist()
 
 
-def compiled(kind=keras.Sequential, optimizer="sgd", **options):
-    model = kind([keras.layers.Dense(2)])
+def compiled(optimizer="sgd", **options):
+    model = keras.Sequential([keras.layers.Dense(2)])
     model.compile(optimizer, "mse", **options)
     return model
 
@@ -49,12 +51,12 @@ def test_a_stage_left_by_break_is_not_run_again_once_the_next_has_saved(restart)
 
 def test_a_finished_fit_returns_its_stored_history_nan_and_all(restart):
     def fit():
-        model = compiled(metrics=[keras.metrics.F1Score()])
-        return restart().fit(model, X, X * np.nan, batch_size=4, epochs=2, verbose=0)
+        model = compiled(SGD(1e-4), metrics=[keras.metrics.F1Score()])
+        return restart().fit(model, X, X, 4, 2, 0, validation_data=(X, X * np.nan), export=False)
 
     first, second = fit(), fit()
     assert repr(second.history) == repr(first.history)
-    assert (second.epoch, math.isnan(second.history["loss"][1]), len(second.history["f1_score"][0])) == (
+    assert (second.epoch, math.isnan(second.history["val_loss"][1]), len(second.history["f1_score"][0])) == (
         [0, 1],
         True,
         2,
@@ -68,8 +70,14 @@ def test_a_finished_fit_returns_its_stored_history_nan_and_all(restart):
         (lambda restart: count(restart(), 3, data=X, batch_size=5), "batch_size=5, but had 4"),
         (lambda restart: count(restart(), 3, data=X[1:], batch_size=4), "examples=9, but had 10"),
         (lambda restart: count(restart(), 5, data=X, batch_size=4), "a later stage has built on them"),
-        (lambda restart: count(restart(), 3, shape=(2,), data=X, batch_size=4), r"counter/0 is float32\[2\]"),
-        (lambda restart: [count(run := restart(), 3, data=X, batch_size=4), count(run, 1)], "but 2 are done"),
+        (
+            lambda restart: count(restart(), 3, shape=(2,), data=X, batch_size=4),
+            r"counter/0 .* is float32\[2\]",
+        ),
+        (
+            lambda restart: [count(run := restart(), 3, data=X, batch_size=4), count(run, 1)],
+            "but has come to 2",
+        ),
     ],
 )
 def test_a_script_that_no_longer_fits_its_checkpoint_is_refused(restart, script, words):
@@ -78,11 +86,6 @@ def test_a_script_that_no_longer_fits_its_checkpoint_is_refused(restart, script,
     count(run, 2)
     with pytest.raises(ValueError, match=f"Cannot resume: .*{words}.* to start over"):
         script(restart)
-
-
-class Custom(keras.Sequential):
-    def train_step(self, data):
-        return {}
 
 
 def forget_the_model(run):
@@ -99,19 +102,39 @@ def nest(run):
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda run: run.fit(compiled(), X, X, callbacks=[]), "callbacks"),
-        (lambda run: run.fit(compiled(), tf.data.Dataset.range(3)), "must be NumPy arrays"),
+        (lambda run: run.fit(compiled(), X, X, workers=2), "workers"),
+        (lambda run: run.fit(compiled(), [1, 2], [1, 2]), "must be NumPy arrays"),
+        (lambda run: run.fit(compiled(), iter([X])), "list_iterator, which cannot be read again"),
+        (lambda run: run.fit(compiled(), tf.data.Dataset.range(3)), "x must be batched"),
+        (lambda run: run.fit(compiled(), DATASET, X), "y goes only with arrays"),
+        (lambda run: run.fit(compiled(), DATASET, batch_size=2), "Leave out batch_size"),
+        (lambda run: run.fit(compiled(), DATASET, validation_split=0.5), "validation_split needs arrays"),
+        (lambda run: run.fit(compiled(), DATASET.repeat()), "pass steps_per_epoch"),
+        (lambda run: run.fit(compiled(), DATASET.take(0)), "x has no batches"),
+        (lambda run: run.fit(compiled(), DATASET, validation_data=DATASET.repeat()), "pass validation_steps"),
+        (lambda run: run.fit(compiled(), lambda _: X), "must return a Dataset"),
+        (lambda run: run.fit(compiled(), X, X, shuffle="batch"), "shuffle must be"),
+        (lambda run: run.fit(compiled(), X, X, validate_every=2), "validate_every needs validation_data"),
+        (lambda run: run.fit(compiled(), X, X, profile=(1, 2)), "profile must be a range"),
+        (lambda run: run.fit(compiled(), X, X, state={"model": []}), "state must be"),
+        (lambda run: run.evaluate(compiled(), X, X, reducers={"a": len}), "must be two functions"),
+        (lambda run: run.cache(list, ".", name="../a", version="1"), "name must be text"),
+        (lambda run: run.cache(list, "/no/such", name="a", version="1"), "is its volume mounted"),
         (lambda run: run.fit(compiled(), X, X[1:]), r"one length above 0, not \[9, 10\]"),
         (lambda run: run.fit(compiled(), X, X, batch_size=0), "batch_size must be"),
         (lambda run: run.fit(compiled(), X, X, epochs=1.5), "epochs must be"),
         (lambda run: run.fit(compiled(), X, X, validation_data=X), "validation_data must be"),
         (lambda run: run.fit(keras.Sequential(), X, X), "Compile the model"),
-        (lambda run: run.fit(compiled(Custom), X, X), "custom train_step"),
-        (lambda run: run.fit(compiled(optimizer=keras.optimizers.SGD(use_ema=True)), X, X), "use_ema"),
+        (lambda run: run.fit(compiled(), X, X, epochs=2, initial_epoch=2), "epochs must be .* at least 3"),
+        (lambda run: run.fit(compiled(), X, X, validation_split=0.95), "leaves one side"),
+        (lambda run: run.fit(compiled(), X, X, class_weight={}, sample_weight=X[:, 0]), "class_weight needs"),
+        (lambda run: run.fit(compiled(), X, X, callbacks=[print]), "no callback of keras"),
+        (lambda run: run.fit(compiled(), X, X, callbacks=[BackupAndRestore("x")]), "Remove BackupAndRestore"),
+        (lambda run: run.steps(1, state={"seen": {"a": {1}}}), r"state\['seen'\] cannot be saved: .* set"),
         (lambda run: run.steps(1, state={}), "state must name"),
         (lambda run: run.steps(1, state={"best": 0.5}), r"state\['best'\] is a float"),
         (lambda run: run.steps(1, state={"model": compiled()}), "has no weights yet"),
-        (lambda run: run.steps(1, state={"v": tf.Variable(0)}, data=X), "data and batch_size together"),
+        (lambda run: run.steps(1, state={"v": tf.Variable(0)}, data=X), "batch_size must be"),
         (forget_the_model, "trains variables that are missing from state"),
         (nest, "cannot nest"),
         (lambda run: run.log({"loss": [1, 2]}), "'loss' must be a single number"),
@@ -121,20 +144,6 @@ def nest(run):
 def test_bad_input_is_refused_by_name(restart, call, words):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=words):
         call(restart())
-
-
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [
-        ("TF_CONFIG", "{"),
-        ("TF_CONFIG", '{"cluster": {"ps": ["a:1"], "worker": ["b:1"]}, "task": {"index": 0}}'),
-        ("KEEPSTEP_CHECKPOINT_EVERY_STEPS", "0"),
-    ],
-)
-def test_a_bad_variable_is_named(monkeypatch, name, value):
-    monkeypatch.setenv(name, value)
-    with pytest.raises(ValueError, match=name):
-        Settings.from_environment()
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,13 @@
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
+import tf_keras
 
-from keepstep._training import upstream
+from keepstep._training.upstream import core, legacy
+from keepstep._training.upstream import keras3 as upstream
+from keepstep._training.upstream.replacing import replaced
 
 
 def test_the_global_seed_state_drives_unseeded_calls():
@@ -25,16 +29,77 @@ def test_moving_statistics_leave_out_what_is_frozen():
     ]
 
 
-def test_a_step_can_be_built_withheld_and_applied():
-    model = keras.Sequential([keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")])
-    model.compile(keras.optimizers.SGD(0.25), "mse", metrics=["mae"])
+@pytest.mark.parametrize("dialect", [upstream, legacy])
+def test_a_step_can_be_built_withheld_and_applied(dialect):
+    api = dialect.api
+    dense = api.layers.Dense(1, use_bias=False, kernel_initializer="ones")
+    model = api.Sequential([dense, api.layers.Dropout(1e-9)])
+    assert not dialect.is_compiled(model)
+    model.compile(api.optimizers.SGD(0.25), "mse", metrics=["mae"], steps_per_execution=3, jit_compile=True)
+    assert (dialect.is_compiled(model), dialect.steps_per_execution(model), dialect.wants_xla(model)) == (
+        True,
+        3,
+        True,
+    )
+    assert dialect.optimized_variables(model.optimizer, []) is None
     batch = (tf.ones((1, 1)), tf.zeros((1, 1)))
-    upstream.build_for(model, batch)
-    (kernel,) = upstream.optimized_variables(model.optimizer)
-    assert (kernel is model.weights[0], len(model.metrics_variables)) == (True, 4)
+    dialect.build_for(model, batch)
+    (kernel,) = dialect.optimized_variables(model.optimizer, model.weights)
+    assert (kernel is dense.kernel, len(dialect.metric_variables(model))) == (True, 4)
+    assert 0.25 in [each.numpy().sum() for each in dialect.optimizer_variables(model.optimizer)]
 
-    with upstream.gradients_withheld(model.optimizer) as pairs:
+    pairs = []
+    with dialect.updates_passed_to(model.optimizer, lambda _, each: pairs.extend(each)):
         model.train_step(batch)
-    assert (np.asarray(kernel).item(), np.asarray(pairs[0][0]).item()) == (1, 2)
-    upstream.apply_reduced(model.optimizer, [pairs[0][0]], [kernel])
-    assert np.asarray(kernel).item() == 0.5
+    assert (kernel.numpy().item(), pairs[0][0].numpy().item()) == (1, 2)
+    dialect.apply_locally(model.optimizer, pairs, lambda variable: variable.value)
+    assert (kernel.numpy().item(), model.optimizer.iterations.numpy()) == (0.5, 1)
+
+    again = dialect.deserialize(dialect.serialize(model), None)
+    assert [type(each) for each in dialect.layers_in(again)][-2:] == [api.layers.Dense, api.layers.Dropout]
+
+
+def test_seed_states_are_found():
+    assert len(upstream.seed_states(keras.Sequential([keras.layers.Dropout(0.5)]))) == 1
+    assert legacy.seed_states(tf_keras.layers.Dropout(0.5)) == []
+    assert len(legacy.seed_states(tf_keras.layers.Dropout(0.5, force_generator=True))) == 1
+
+
+def test_a_shares_loss_can_be_corrected():
+    with upstream.losses_of_a_share(lambda: 0.25, None):
+        assert keras.losses.MeanSquaredError("sum")(np.ones((2, 1)), np.zeros((2, 1))) == 8
+    with legacy.losses_of_a_share(None, None), pytest.raises(ValueError, match="reduction=SUM"):
+        tf_keras.losses.MeanSquaredError("sum")(np.ones((2, 1)), np.zeros((2, 1)))
+
+
+def test_a_metric_can_be_made_to_add():
+    layer = keras.Layer()
+    layer.mean = keras.metrics.Mean()
+    layer.mean.update_state(5.0)
+    with upstream.metrics_added_at_once(layer, lambda variable: variable.value):
+        layer.mean.update_state(1.0)
+        assert layer.mean.result() == 1
+    assert layer.mean.result() == 3
+
+
+def test_a_replica_can_step_outside_its_strategy():
+    with tf.distribute.OneDeviceStrategy("CPU:0").scope():
+        with core.outside_strategy():
+            assert not tf.distribute.has_strategy()
+        assert tf.distribute.has_strategy()
+
+
+def test_random_operations_are_seeded_but_not_those_of_a_pipeline():
+    core.seed_random_operations(lambda: [1, 2])
+    try:
+        assert tf.random.normal([]) == tf.random.stateless_normal([], [1, 2])
+        dataset = tf.data.Dataset.range(2).map(lambda _: tf.random.normal([]))
+    finally:
+        core.seed_random_operations(None)
+    assert "RandomStandardNormal" in core.dataset_operations(dataset)
+    assert list(map(core.dataset_kind, [dataset, *core.dataset_inputs(dataset)])) == ["Map", "Range"]
+
+
+def test_a_name_that_has_moved_is_reported():
+    with pytest.raises(RuntimeError, match="it has no _moved"), replaced(keras.Layer(), "_moved", None):
+        pass

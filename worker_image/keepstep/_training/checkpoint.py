@@ -1,4 +1,4 @@
-"""What is inside a checkpoint. docs/checkpoints.md has the format."""
+"""What is inside a checkpoint. docs/library-format.md has the format."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ import json
 import math
 import os
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+
+from keepstep._training.inputs.feed import Position
 
 FORMAT = 1
 LEDGER = "run.json"
@@ -24,11 +26,31 @@ STAGE_KEY = "stage"
 class StageRecord:
     # What the stage was called with. Its data order depends on these, so they cannot change.
     call: dict[str, Any]
+    # This and `done` count epochs for `fit`, and steps for `steps`.
     length: int
+    # Its randomness derives from the seed, and from origin + step.
+    seed: int
+    origin: int
+    done: int = 0
     step: int = 0
-    optimizer_targets: dict[str, list[str]] = field(default_factory=dict)
-    # The training results of an epoch whose validation has yet to finish.
+    position: Position = field(default_factory=Position)
+    # Of the open epoch.
+    epoch_steps: int = 0
+    epoch_records: int = 0
+    validations: int = 0
+    validations_before_lap: int = 0
+    # The training results of a step whose validation, log line or end of epoch is still to come.
     pending_logs: dict[str, Any] | None = None
+    epoch_ends: bool = False
+    # A callback ended the stage before its length.
+    stopped: bool = False
+    optimizer_targets: dict[str, list[str]] = field(default_factory=dict)
+    # The Python objects in `state`, and the callbacks.
+    objects: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_over(self) -> bool:
+        return self.pending_logs is None and (self.stopped or self.done >= self.length)
 
 
 @dataclass
@@ -37,6 +59,9 @@ class Ledger:
     stages: list[StageRecord] = field(default_factory=list)
     # One line of JSON for each entry.
     history: list[str] = field(default_factory=list)
+    # What the run last ran on, and why it may not end as an uninterrupted one would.
+    setup: dict[str, Any] = field(default_factory=dict)
+    inexact: str | None = None
 
     @property
     def step(self) -> int:
@@ -45,8 +70,12 @@ class Ledger:
     def add_history(self, metrics: Mapping[str, Any], **position: int) -> None:
         self.history.append(json.dumps(_encoded({**position, "metrics": metrics})))
 
+    def entries(self, *, newest_first: bool = False) -> Iterator[dict[str, Any]]:
+        return (_decoded(json.loads(line)) for line in (reversed if newest_first else iter)(self.history))
+
     def write(self, folder: Path) -> None:
-        fields = {"format": FORMAT, "seed": self.seed, "stages": [asdict(stage) for stage in self.stages]}
+        fields = {"format": FORMAT, "seed": self.seed, "setup": self.setup, "inexact": self.inexact}
+        fields["stages"] = [asdict(stage) for stage in self.stages]
         (folder / LEDGER).write_text(json.dumps(_encoded(fields), indent=1))
         (folder / HISTORY).write_text("".join(f"{line}\n" for line in self.history))
         # With this, tf.train.load_checkpoint takes the folder itself.
@@ -60,15 +89,13 @@ class Ledger:
                 f"The checkpoint in {folder} has format {fields['format']}, and this release reads up to "
                 f"{FORMAT}: upgrade Keepstep."
             )
-        stages = [StageRecord(**stage) for stage in fields["stages"]]
+        stages = [
+            StageRecord(**{**each, "position": Position(**each["position"])}) for each in fields["stages"]
+        ]
         for stage in stages:
             stage.pending_logs = _decoded(stage.pending_logs)
-        return cls(fields["seed"], stages, (folder / HISTORY).read_text().splitlines())
-
-
-def history_entry(line: str) -> dict[str, Any]:
-    entry: dict[str, Any] = _decoded(json.loads(line))
-    return entry
+        history = (folder / HISTORY).read_text().splitlines()
+        return cls(fields["seed"], stages, history, fields["setup"], fields["inexact"])
 
 
 def write_tensors(folder: Path, stage: int, tensors: Mapping[str, Any]) -> None:

@@ -1,156 +1,222 @@
-"""`run.fit`: epochs, validation and history."""
+"""`run.fit`: epochs, callbacks, validation and history."""
 
 from __future__ import annotations
 
 import time
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 
-from keepstep._training import upstream
-from keepstep._training.checkpoint import history_entry
-from keepstep._training.data import Arrays, Batches
-from keepstep._training.keras_step import KerasStep
+from keepstep._training import exporting, models, scoring
+from keepstep._training.callbacks import Callbacks
+from keepstep._training.calls import Call, call_for
+from keepstep._training.checkpoint import StageRecord
+from keepstep._training.evaluate import Evaluation, Results
+from keepstep._training.fit_arguments import Arguments
+from keepstep._training.keras_step import prepare
 from keepstep._training.randomness import Purpose
-from keepstep._training.reporter import scalars
-from keepstep._training.session import Session, require_whole
-from keepstep._training.stage import Stage
+from keepstep._training.reporter import describe
+from keepstep._training.session import Session
+from keepstep._training.stage import CALLBACKS, Plan, Stage
 from keepstep._training.state import State
+from keepstep._training.upstream import dialect_of
 
 
-def fit(
-    session: Session,
-    model: Any,
-    data: tuple[Any, Any, Any],
-    validation_data: Any,
-    *,
-    batch_size: int,
-    epochs: int,
-    shuffle: bool,
-    verbose: bool,
-) -> Any:
-    batch_size, epochs = require_whole("batch_size", batch_size, 1), require_whole("epochs", epochs, 1)
-    _check_model(model)
-    arrays = Arrays(_packed(data), "x, y and sample_weight")
-    held_out = None if validation_data is None else Arrays(_packed(validation_data), "validation_data")
-    with session.team.strategy.scope():
-        upstream.build_for(model, arrays.take(np.arange(min(arrays.length, batch_size))))
+class Fit:
+    def __init__(self, session: Session, model: Any, arguments: Arguments) -> None:
+        self._session, self._model, self._arguments = session, model, arguments
+        self._source, self._held_out = arguments.sources(session.team)
+        prepare(model, self._source, session.team)
+        self._validation = None
+        if self._held_out:
+            self._validation = Evaluation(
+                session, model, self._held_out, arguments.validation_steps, arguments.reducers
+            )
+        self._per_epoch = arguments.steps_per_epoch or self._source.batches
+        self._parameters = {
+            "verbose": int(arguments.verbose),
+            "epochs": arguments.epochs,
+            "steps": self._per_epoch,
+        }
+        given = None if session.settings.place.is_evaluator else arguments.callbacks
+        self._callbacks = Callbacks(given, model, self._parameters, session)
 
-    call = {"method": "fit", "examples": arrays.length, "batch_size": batch_size, "shuffle": bool(shuffle)}
-    per_epoch = Batches(arrays.length, batch_size).per_epoch
-    stage = Stage.begin(session, State({"model": model}, session.team), call, epochs * per_epoch)
-    batches = Batches(arrays.length, batch_size, partial(stage.order, arrays.length) if shuffle else None)
-    try:
-        _Fit(session, stage, model, arrays, batches, held_out, batch_size, verbose).run()
-    except tf.errors.OpError as error:
-        session.exit_if_peer_lost(error)  # here, so that no `except` in the script can take it for the end
-        raise
-    stage.finish()
-    return _history(session, stage, model, {"verbose": int(verbose), "epochs": epochs, "steps": per_epoch})
+    def run(self) -> Any:
+        session, model = self._session, self._model
+        number = session.stages_begun
+        if session.settings.place.is_evaluator:
+            self._score()
+            self._use_averaged_weights()
+            return self._history(number)
+        with self._callbacks:
+            model.stop_training = False
+            self._callbacks.call("on_train_begin")
+            stage = Stage.begin(session, self._state(), self._plan(), before_restore=self._reopen)
+            self._train(stage)
+            stage.finish()
+            models.ages[model] = stage.age
+            # After the stage's last checkpoint, so that raising `epochs` goes on from the trained weights.
+            self._use_averaged_weights()
+            history = self._history(number)
+            self._callbacks.call("on_train_end", {name: each[-1] for name, each in history.history.items()})
+        if self._arguments.export and stage.is_latest:
+            exporting.export(session, model, self._source.spec(), required=False)
+        return history
 
+    def _state(self) -> State:
+        objects = {**self._arguments.state, "model": self._model, CALLBACKS: self._callbacks.as_state()}
+        return State(objects, self._session.team)
 
-class _Fit:
-    def __init__(
-        self,
-        session: Session,
-        stage: Stage,
-        model: Any,
-        arrays: Arrays,
-        batches: Batches,
-        held_out: Arrays | None,
-        batch_size: int,
-        verbose: bool,
-    ) -> None:
-        self._session, self._stage, self._model = session, stage, model
-        self._batches, self._verbose = batches, verbose
-        self._train = KerasStep(model, arrays, stage.boundary, session.team, training=True)
-        self._validation = held_out and (
-            KerasStep(model, held_out, stage.boundary, session.team, training=False),
-            Batches(held_out.length, batch_size),
-        )
+    def _plan(self) -> Plan:
+        arguments = self._arguments
+        epochs = int(arguments.epochs - arguments.initial_epoch)
+        call = {"initial_epoch": int(arguments.initial_epoch), "steps_per_epoch": arguments.steps_per_epoch}
+        steps = self._per_epoch and epochs * self._per_epoch
+        origin = models.age_of(self._model)
+        return Plan("fit", call, epochs, steps, self._source, origin, arguments.profile, self._held_out)
 
-    def run(self) -> None:
-        stage = self._stage
-        while stage.record.pending_logs is not None or stage.has_steps_left:
-            if stage.record.pending_logs is None:
-                self._train_step()
-            if stage.record.pending_logs is not None:
-                self._end_epoch(stage.record.pending_logs)
+    def _score(self) -> None:
+        validation = self._validation
+        if validation is None:
+            raise ValueError("The job has an evaluator, which needs validation_data or validation_split.")
+        laps = iter(range(2**62))
+
+        def score(record: StageRecord) -> dict[str, Any]:
+            return validation.run(self._callbacks, next(laps), record.origin + record.step).as_validation
+
+        scoring.score_stage(self._session, self._state(), self._plan(), score)
+
+    def _reopen(self, stored: StageRecord) -> None:
+        # Both kinds of data may come from one shuffle, which then must be opened in the same order.
+        if self._validation and stored.validations_before_lap:
+            self._validation.settle(stored.validations_before_lap)
+        # A callback may set itself up here. The restore then undoes whatever else this call changes.
+        if stored.epoch_steps:
+            self._callbacks.call("on_epoch_begin", self._epoch(stored))
+
+    def _train(self, stage: Stage) -> None:
+        team, record = self._session.team, stage.record
+        call = call_for(self._model, self._source.spec(), stage.boundary, team, training=True)
+        # Any worker's callback may end training, so all must ask each other at the same points.
+        self._ask_each_epoch = team.any(bool(self._callbacks))
+        self._ask_each_step = team.any(self._callbacks.watch_batches)
+        if self._arguments.validate_first and record.step == 0:
+            results = self._validate(stage, saves=False)
+            self._log(stage, results.as_validation, "Before training", f"validated {results.amount}", aside=1)
+        while stage.has_work_left:
+            if record.pending_logs is None:
+                self._train_on_batches(stage, call)
+            if record.pending_logs is not None:
+                self._follow_up(stage, dict(record.pending_logs))
             stage.save_if_due()
+        if self._validation and record.validations:
+            self._validation.settle(record.validations)
 
-    def _train_step(self) -> None:
-        session, stage, record = self._session, self._stage, self._stage.record
+    def _train_on_batches(self, stage: Stage, call: Call) -> None:
+        session, arguments, record = self._session, self._arguments, stage.record
         began = time.perf_counter()
-        if record.step % self._batches.per_epoch == 0:
+        if record.epoch_steps == 0:
             self._model.reset_metrics()
-        batch = self._batches.by_epoch(record.step)
-        wishes, logs, examples = self._train(batch, stage.seeds(Purpose.TRAINING), session.stopper.wish())
+            self._call(stage, "on_epoch_begin", self._epoch(record))
+        intervals = [each for each in (arguments.log_every, arguments.validate_every) if each]
+        limits = [call.length, *(each - record.step % each for each in intervals)]
+        if arguments.steps_per_epoch:
+            limits.append(arguments.steps_per_epoch - record.epoch_steps)
+        batches = stage.feed.take(min(limits))
+        if record.position.lap and record.position.offset == len(batches):
+            record.validations_before_lap = record.validations
+        self._call(stage, "on_train_batch_begin", record.epoch_steps)
+        with stage.profiler.step(session.ledger.step, len(batches)):
+            wishes, logs, _ = call(batches, stage.seeds(len(batches)), session.stopper.wish())
+        record.epoch_steps += len(batches)
+        record.epoch_records += sum(batch.whole for batch in batches)
+        self._call(stage, "on_train_batch_end", record.epoch_steps - 1, dict(logs))
+        record.stopped = self._ask_each_step and session.team.any(self._model.stop_training)
+        last = (
+            record.epoch_steps == arguments.steps_per_epoch
+            if arguments.steps_per_epoch
+            else stage.feed.lap_is_over()
+        )
+        record.epoch_ends = record.stopped or last
         session.reporter.record_metrics(logs)
-        stage.count_step(examples, time.perf_counter() - began)
-        if record.step % self._batches.per_epoch == 0:
+        stage.count_steps(
+            len(batches), sum(batch.own for batch in batches), time.perf_counter() - began, logs
+        )
+        if record.epoch_ends or any(record.step % each == 0 for each in intervals):
             record.pending_logs = logs
         stage.stop_if_wished(wishes)
 
-    def _end_epoch(self, training_logs: dict[str, Any]) -> None:
-        session, record = self._session, self._stage.record
-        logs = {**training_logs, **{f"val_{name}": value for name, value in self._validate().items()}}
-        epoch, epochs = record.step // self._batches.per_epoch, record.length // self._batches.per_epoch
-        session.ledger.add_history(logs, stage=self._stage.number, step=session.ledger.step, epoch=epoch - 1)
-        session.reporter.record_metrics(logs)
-        record.pending_logs = None
-        if self._verbose and session.team.rank == 0:
-            results = " - ".join(f"{name}: {value:.4f}" for name, value in scalars(logs).items())
-            print(f"Epoch {epoch}/{epochs} - {results}", flush=True)
+    def _follow_up(self, stage: Stage, logs: dict[str, Any]) -> None:
+        """What is due after some steps: validation, the end of an epoch, a line in the log."""
+        session, arguments, record = self._session, self._arguments, stage.record
+        epoch = self._epoch(record)
+        amounts = f"trained {record.epoch_records} records in {record.epoch_steps} batches"
+        by_steps = arguments.validate_every and record.step % arguments.validate_every == 0
+        if self._validation and (by_steps or (record.epoch_ends and arguments.validates_after(epoch))):
+            results = self._validate(stage, saves=True)
+            logs |= results.as_validation
+            amounts += f", validated {results.amount}"
+        title = f"Epoch {epoch + 1}/{arguments.epochs}"
+        if record.epoch_ends:
+            self._call(stage, "on_epoch_end", epoch, logs)
+            record.stopped |= self._ask_each_epoch and session.team.any(self._model.stop_training)
+            self._log(stage, _numbers(logs), title, amounts, epoch=epoch)
+            record.done, record.epoch_steps, record.epoch_records = record.done + 1, 0, 0
+        else:
+            self._log(stage, logs, f"{title}, step {session.ledger.step}", amounts)
+        record.pending_logs, record.epoch_ends = None, False
 
-    def _validate(self) -> dict[str, Any]:
-        """A stop does not wait for this to end: the next attempt validates again from the first batch."""
-        if not self._validation:
-            return {}
-        test, batches = self._validation
-        self._model.reset_metrics()
-        for number in range(batches.per_epoch):
-            seeds = self._stage.seeds(Purpose.VALIDATION, number)
-            wishes, logs, _ = test(batches.by_epoch(number), seeds, self._session.stopper.wish())
-            self._stage.stop_if_wished(wishes)
-        return logs
+    def _validate(self, stage: Stage, *, saves: bool) -> Results:
+        """A stop does not wait for it: the state before it is saved, and the next attempt validates again."""
+        assert self._validation
+        before = stage.snapshot() if saves else None
+
+        def on_wishes(wishes: Any) -> None:
+            if any(wishes):
+                self._session.save_and_exit(wishes, before)
+
+        with stage.boundary.totals_kept():
+            results = self._validation.run(self._callbacks, stage.record.validations, stage.age, on_wishes)
+        stage.record.validations += 1
+        return results
+
+    def _log(self, stage: Stage, logs: dict[str, Any], title: str, amounts: str, **marks: int) -> None:
+        self._session.journal.add(logs, stage=stage.number, step=self._session.ledger.step, **marks)
+        if self._arguments.verbose:
+            self._session.show(f"{title} - {amounts} - {describe(logs)}")
+
+    def _call(self, stage: Stage, hook: str, *arguments: Any) -> None:
+        for_batch = "batch" in hook
+        if self._callbacks.watch_batches if for_batch else self._callbacks:
+            # Alike on all workers, so that a callback that draws a number changes every model alike.
+            reseed = stage.boundary.reseed_python if for_batch else stage.boundary.reseed_alike
+            reseed(Purpose.CALLBACKS, stage.record.seed, stage.age, *hook.encode())
+            self._callbacks.call(hook, *arguments)
+
+    def _epoch(self, record: StageRecord) -> int:
+        return int(self._arguments.initial_epoch) + record.done
+
+    def _use_averaged_weights(self) -> None:
+        optimizer = getattr(self._model.optimizer, "inner_optimizer", self._model.optimizer)
+        if getattr(optimizer, "use_ema", False):
+            optimizer.finalize_variable_values(self._model.trainable_weights)
+
+    def _history(self, stage: int) -> Any:
+        history = dialect_of(self._model).api.callbacks.History()
+        history.set_model(self._model)
+        history.set_params(self._parameters)
+        history.on_train_begin()
+        for entry in self._session.ledger.entries():
+            if entry["stage"] == stage and "epoch" in entry:
+                history.on_epoch_end(entry["epoch"], entry["metrics"])
+        self._model.history = history
+        return history
 
 
-def _check_model(model: Any) -> None:
-    if not isinstance(model, keras.Model):
-        raise TypeError(
-            f"model must be a Keras 3 model, not a {type(model).__module__}.{type(model).__name__}."
-        )
-    if not model.compiled or model.optimizer is None:
-        raise ValueError("Compile the model, with an optimizer, inside `with run.strategy.scope():` first.")
-    unsupported = {
-        "a custom train_step": type(model).train_step is not keras.Model.train_step,
-        "a custom test_step": type(model).test_step is not keras.Model.test_step,
-        "loss scaling": isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer),
-        "gradient_accumulation_steps": model.optimizer.gradient_accumulation_steps,
-        "use_ema": model.optimizer.use_ema,
+def _numbers(logs: Mapping[str, Any]) -> dict[str, Any]:
+    """Callbacks may have added anything."""
+    arrays = {name: np.asarray(value) for name, value in logs.items()}
+    return {
+        name: array.astype(float).tolist() for name, array in arrays.items() if array.dtype.kind in "biuf"
     }
-    if found := [name for name, used in unsupported.items() if used]:
-        raise ValueError(f"fit does not support {found[0]}: write the loop with run.steps.")
-
-
-def _packed(parts: Any) -> Any:
-    if not isinstance(parts, (tuple, list)) or not 1 <= len(parts) <= 3:
-        raise TypeError("validation_data must be (x, y) or (x, y, sample_weight), as arrays.")
-    x, y, sample_weight = (*parts, None, None)[:3]
-    if y is None and sample_weight is not None:
-        raise ValueError("sample_weight needs y.")
-    return tuple(part for part in (x, y, sample_weight) if part is not None)
-
-
-def _history(session: Session, stage: Stage, model: Any, parameters: dict[str, int]) -> Any:
-    history = keras.callbacks.History()
-    history.set_model(model)
-    history.set_params(parameters)
-    history.on_train_begin()
-    for entry in map(history_entry, session.ledger.history):
-        if entry["stage"] == stage.number and "epoch" in entry:
-            history.on_epoch_end(entry["epoch"], entry["metrics"])
-    return history

@@ -22,6 +22,10 @@ def scalars(metrics: Mapping[str, Any]) -> dict[str, float]:
     return {name: value for name, value in metrics.items() if not isinstance(value, list)}
 
 
+def describe(metrics: Mapping[str, Any]) -> str:
+    return " - ".join(f"{name}: {value:.4f}" for name, value in scalars(metrics).items())
+
+
 class Reporter:
     def __init__(self, path: Path | None) -> None:
         self._path = path
@@ -45,10 +49,10 @@ class Reporter:
         merged = self._progress.metrics | {name: f"{value:.7g}" for name, value in scalars(metrics).items()}
         self._progress = replace(self._progress, metrics=dict(list(merged.items())[:MAX_METRICS]))
 
-    def record_step(self, step: int, examples: int, seconds: float) -> None:
+    def record_steps(self, step: int, count: int, examples: int, seconds: float) -> None:
         before, now = self._progress, time.time()
         counts = list(before.duration_counts)
-        counts[bisect.bisect_left(STEP_DURATION_BOUNDS, seconds)] += 1
+        counts[bisect.bisect_left(STEP_DURATION_BOUNDS, seconds / count)] += count
         self._progress = replace(
             before,
             step=step,

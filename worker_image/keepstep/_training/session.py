@@ -4,75 +4,109 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import numbers
+import json
 import sys
-import time
-from collections.abc import Mapping, Sequence
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import keras
 import tensorflow as tf
 
-from keepstep._training import checkpoint
+from keepstep._training import checkpoint, parameter_servers
+from keepstep._training.boundary import Boundary
 from keepstep._training.checkpoint import Ledger
+from keepstep._training.exactness import Exactness
+from keepstep._training.journal import Journal, as_number
+from keepstep._training.loopback import confine_server
+from keepstep._training.randomness import OperationSeeds
 from keepstep._training.reporter import Reporter
-from keepstep._training.settings import Settings
+from keepstep._training.schedule import Schedule
+from keepstep._training.settings import Options, Settings
 from keepstep._training.shelf import Shelf
-from keepstep._training.stopping import Stopper, saver_among
+from keepstep._training.state import State
+from keepstep._training.stopping import Stopper, saver_among, watch_exit
 from keepstep._training.team import Team
-from keepstep.protocol.records import MAX_METRIC_NAME, Activity
+from keepstep._training.upstream import keras3
+from keepstep.protocol.folder import SCORE
+from keepstep.protocol.records import Activity
 
 if TYPE_CHECKING:
     from keepstep._training.stage import Stage
-
-
-def require_whole(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
 
 
 class Session:
     _begun = False
 
     @classmethod
-    def begin(cls, seed: int, deterministic: bool) -> Session:
-        if require_whole("seed", seed, 0) >= 2**32:
-            raise ValueError(f"seed must be below 2**32, not {seed}.")
+    def begin(cls, options: Options) -> Session:
         if cls._begun:
             raise RuntimeError("keepstep.init() was already called in this process: use the run it returned.")
         if keras.backend.backend() != "tensorflow":
             raise RuntimeError(f"Keras must use the tensorflow backend, not {keras.backend.backend()}.")
         cls._begun = True
-        settings = Settings.from_environment()
+        settings = Settings.from_environment(options)
         repeated = settings.pod is not None and settings.pod.progress.exists()
         reporter = Reporter(settings.pod.progress if settings.pod else None)
         if repeated:
             # It would take the first script's checkpoint for its own. Staying at Starting fails the attempt.
             raise RuntimeError("keepstep.init() was called before in this pod: a job runs one script.")
-        if deterministic:
+        if settings.has_evaluator and not options.checkpoints:
+            raise ValueError("checkpoints=False leaves the job's evaluator nothing to score.")
+        if options.deterministic:
             tf.config.experimental.enable_op_determinism()
-        session = cls(settings, Team.join(settings.rank, settings.world_size), reporter, int(seed))
+        if settings.place.asynchronous and not settings.place.is_leader:
+            parameter_servers.serve(settings.place, reporter)
+        team = Team.join(settings.place, options)
+        confine_server(settings.place)
+        session = cls(settings, team, reporter)
         session._take_over_process()
         return session
 
-    def __init__(self, settings: Settings, team: Team, reporter: Reporter, seed: int) -> None:
+    def __init__(self, settings: Settings, team: Team, reporter: Reporter) -> None:
         self.settings, self.team, self.reporter = settings, team, reporter
+        self.seed = int(settings.options.seed)
+        self.saves = settings.options.checkpoints and not settings.place.is_evaluator
         self.stopper = Stopper(settings.pod, reporter)
         self.shelf = Shelf(settings)
         self.source = self.shelf.resume_point()
-        self.ledger = Ledger.read(self.source) if self.source else Ledger(seed)
-        self.seed = seed
+        self.ledger = Ledger.read(self.source) if self.source else Ledger(self.seed)
         self.stage: Stage | None = None
-        self._restored_entries = len(self.ledger.history)
-        self._saved_at = time.monotonic()
-        keras.utils.set_random_seed(seed)
+        self.stages_begun = 0
+        self.evaluation_graph: dict[Any, tuple[Any, Boundary]] = {}
+        self._names_given: Counter[int] = Counter()
         self._resume()
+        events = self.shelf.tensorboard if settings.place.is_leader else None
+        self.journal = Journal(self.ledger, settings.options, reporter, events)
+        self.schedule = Schedule(settings.options, self.ledger.step)
+        self.exactness = Exactness(self.ledger, settings.options, team, self.say)
+        keras.utils.set_random_seed(self.seed)
+        self.operation_seeds = OperationSeeds(team)
+        with team.strategy.scope() if team.devices > 1 else contextlib.nullcontext():
+            tf.random.set_global_generator(tf.random.Generator.from_seed(self.seed))
+
+    def boundary(self, state: State) -> Boundary:
+        streams = [
+            keras3.global_seed_state(),
+            tf.random.get_global_generator().state,
+            self.operation_seeds.state,
+        ]
+        return Boundary(state, self.team, streams)
+
+    def new_name(self) -> str:
+        """One that no other run or call gets, but this call does in every attempt."""
+        self._names_given[self.stages_begun] += 1
+        return f"{self._run_name}-{self.stages_begun}-{self._names_given[self.stages_begun]}"
 
     def say(self, message: str) -> None:
         if self.team.rank == 0:
             print(f"keepstep: {message}", file=sys.stderr, flush=True)
+
+    def show(self, line: str) -> None:
+        if self.team.rank == 0:
+            print(line, flush=True)
 
     def mismatch(self, difference: str) -> ValueError:
         cure = "create a new job" if self.settings.pod else f"delete {self.settings.local_folder}"
@@ -81,52 +115,71 @@ class Session:
     def log(self, metrics: Mapping[str, Any]) -> None:
         if not isinstance(metrics, Mapping):
             raise TypeError(f'log takes a mapping such as {{"loss": loss}}, not a {type(metrics).__name__}.')
-        values = {name: _as_number(name, value) for name, value in metrics.items()}
-        begun = self.stage.number + 1 if self.stage else 0
-        # The history already holds what the script logged on its way to the stage that it resumes.
-        if begun >= len(self.ledger.stages):
-            in_step = self.stage is not None and self.stage.is_open
-            self.ledger.add_history(values, stage=max(begun - 1, 0), step=self.ledger.step + in_step)
+        values = {name: as_number(name, value) for name, value in metrics.items()}
+        if self.settings.place.is_evaluator:
             self.reporter.record_metrics(values)
+        # The history already holds what the script logged on its way to the stage that it resumes.
+        elif self.stages_begun >= len(self.ledger.stages):
+            stage, step = max(self.stages_begun - 1, 0), self.ledger.step
+            if self.stage and self.stage.is_open:
+                self.journal.add(values, stage=stage, step=step + (not self.stage.record.epoch_ends))
+            else:
+                self.journal.add(values, stage=stage, step=step, aside=1)
 
-    def save_is_due(self) -> bool:
-        steps, seconds = self.settings.every_steps, self.settings.every_seconds
-        by_steps = steps is not None and self.ledger.step % steps == 0
-        return by_steps or (seconds is not None and time.monotonic() - self._saved_at >= seconds)
+    def keep_for_later_checkpoints(self, stage: int, tensors: Mapping[str, Any]) -> None:
+        if self.saves:
+            checkpoint.write_tensors(self.shelf.scratch, stage, tensors)
 
     def save(self, tensors: Mapping[str, Any], *, can_resume: bool = True) -> None:
+        self.journal.improved = False
+        if not self.saves:
+            return
         with self.shelf.new_checkpoint(self.ledger.step, can_resume=can_resume) as folder:
-            checkpoint.link_files(list(self.shelf.scratch.glob("*")), folder)
+            checkpoint.link_files(list(self.shelf.scratch.iterdir()), folder)
             checkpoint.write_tensors(folder, len(self.ledger.stages) - 1, tensors)
             self.ledger.write(folder)
-        self._saved_at = time.monotonic()
+            if score := self.journal.score():
+                (folder / SCORE).write_text(score.to_json(), encoding="utf-8")
 
-    def save_and_exit(self, wishes: Sequence[float], tensors: Mapping[str, Any]) -> NoReturn:
-        saver = saver_among(wishes)
-        if saver != 0:
-            # Workers may log different numbers, and the history is the leader's.
-            known = self._restored_entries
-            news = self.team.from_leader("\n".join(self.ledger.history[known:]).encode())
-            self.ledger.history[known:] = news.decode().splitlines()
-        if self.team.rank == saver:
-            self.save(tensors)
+    def save_and_exit(self, wishes: Sequence[float], tensors: Mapping[str, Any] | None) -> NoReturn:
+        """Without tensors, nothing has changed since the last save."""
+        saver, message = saver_among(wishes), f"Stopped at step {self.ledger.step}"
+        if tensors is not None and self.saves:
+            if saver != 0:
+                self.journal.take_from_leader(self.team)
+            if self.team.rank == saver:
+                self.save(tensors)
+            message += f"; worker {saver} saved it"
+        self.journal.flush()
         with contextlib.suppress(tf.errors.OpError):
             self.team.gather(0)  # a worker that left early could cut off a peer's last all-reduce
-        self.stopper.exit(Activity.STOPPED, f"Stopped at step {self.ledger.step}; worker {saver} saved it.")
+        self.stopper.exit(Activity.STOPPED, f"{message}.")
 
-    def exit_if_peer_lost(self, error: BaseException) -> None:
+    @contextlib.contextmanager
+    def exiting_if_peer_lost(self) -> Iterator[None]:
+        """So that no `except` in the script can take the loss of a peer for the end of training."""
+        try:
+            yield
+        except tf.errors.OpError as error:
+            self._exit_if_peer_lost(error)
+            raise
+
+    def _exit_if_peer_lost(self, error: BaseException) -> None:
         if self.team.is_peer_loss(error):
-            message = f"Lost a peer after step {self.ledger.step} ({type(error).__name__})."
+            # TensorFlow puts the cause after the graph's own traceback.
+            cause = " ".join(str(error).rpartition("\n\n")[2].split())[:300]
+            message = f"Lost a peer after step {self.ledger.step} ({type(error).__name__}: {cause})."
             self.stopper.exit(Activity.PEER_LOST, message)
 
     def _resume(self) -> None:
         step = self.ledger.step
         if self.ledger.seed != self.seed:
             raise self.mismatch(f"seed is {self.seed}, but the checkpoint was made with {self.ledger.seed}")
-        if self.team.size > 1 and len(set(found := self.team.gather(step))) > 1:
-            raise RuntimeError(f"The workers found checkpoints of steps {found}: they must share one folder.")
-        for line in self.ledger.history[-1000:]:
-            self.reporter.record_metrics(checkpoint.history_entry(line)["metrics"])
+        own = json.dumps([step, self.shelf.run_name()]).encode()
+        steps, run_names = zip(*map(json.loads, self.team.exchange(own)), strict=True)
+        if len(set(steps)) > 1:
+            raise RuntimeError(f"The workers found checkpoints of steps {steps}: they must share one folder.")
+        self._run_name: str = run_names[0]
         self.reporter.announce(Activity.STARTING, step=step)
         if self.source:
             hint = "" if self.settings.pod else f" Delete {self.settings.local_folder} to start over."
@@ -135,10 +188,13 @@ class Session:
     def _take_over_process(self) -> None:
         self.stopper.listen()
         atexit.register(self._at_exit)
+        watch_exit(lambda: self.reporter.announce(Activity.RAISED))
+        # Keras says so of its own loop. Ours compiles the step and leaves the all-reduce outside.
+        warnings.filterwarnings("ignore", "`jit_compile=True` is not supported with a multi-replica")
         previous_hook = sys.excepthook
 
         def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-            self.exit_if_peer_lost(error)
+            self._exit_if_peer_lost(error)
             self.reporter.announce(Activity.RAISED)
             previous_hook(kind, error, trace)
 
@@ -151,14 +207,6 @@ class Session:
                 self.stage.leave()
             if self.stage and self.stage.left_early and self.team.rank == 0:
                 self.save(self.stage.result, can_resume=False)
+            self.journal.flush()
             self.reporter.announce(Activity.EXITED, step=self.ledger.step)
         self.shelf.clear_scratch()
-
-
-def _as_number(name: object, value: Any) -> float:
-    if not isinstance(name, str) or not 0 < len(name) <= MAX_METRIC_NAME or not name.isprintable():
-        raise ValueError(f"A metric's name must be text of 1 to {MAX_METRIC_NAME} characters, not {name!r}.")
-    try:
-        return float(value)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"The metric {name!r} must be a single number, not {value!r}.") from error

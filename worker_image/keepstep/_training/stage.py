@@ -2,79 +2,160 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from keepstep._training import checkpoint, randomness
-from keepstep._training.boundary import Boundary
-from keepstep._training.checkpoint import StageRecord
+import numpy as np
+import tensorflow as tf
+
+from keepstep._training import checkpoint, models, randomness
+from keepstep._training.checkpoint import Ledger, StageRecord
+from keepstep._training.inputs.feed import Feed
+from keepstep._training.inputs.source import Key, Source
+from keepstep._training.profiler import Profiler
 from keepstep._training.randomness import Purpose
 from keepstep._training.session import Session
-from keepstep._training.state import State
+from keepstep._training.state import State, label
+from keepstep._training.tracing import Tracer
+from keepstep._training.upstream.core import seed_random_operations
 from keepstep.protocol.records import Activity
+
+CALLBACKS = "callbacks"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the script asks of a stage."""
+
+    method: str
+    arguments: Mapping[str, Any]
+    # In epochs for `fit`, in steps for `steps`.
+    length: int
+    steps: int | None
+    source: Source | None
+    # Where its random streams start. By default, at the run's step.
+    origin: int | None
+    profile: range | None
+    validation: Source | None = None
+
+    @property
+    def call(self) -> dict[str, Any]:
+        return {"method": self.method, **(self.source.identity if self.source else {}), **self.arguments}
+
+    @property
+    def doubt(self) -> str | None:
+        held_out = self.validation and (self.validation.doubt or self.validation.doubt_if_reopened)
+        for name, why in (("dataset", self.source and self.source.doubt), ("validation data", held_out)):
+            if why:
+                return f"The {name} may not give the same batches after a restart: {why}."
+        return None
 
 
 class Stage:
-    def __init__(self, session: Session, state: State, record: StageRecord) -> None:
-        self._session, self._state, self.record = session, state, record
-        self.number: int = session.stage.number + 1 if session.stage else 0
-        self.boundary = Boundary(state, session.team)
+    def __init__(self, session: Session, state: State, plan: Plan, number: int) -> None:
+        self._session, self._state, self._plan, self.number = session, state, plan, number
+        origin = session.ledger.step if plan.origin is None else plan.origin
+        self.record = StageRecord(plan.call, plan.length, session.seed, origin)
+        self.boundary = session.boundary(state)
+        self.profiler = Profiler(plan.profile, session.shelf.tensorboard, session.team.rank == 0)
+        self._tracer = Tracer(session.settings.drill, state, number, without=CALLBACKS)
+        self._feed: Feed | None = None
         self.is_open = False
         self.left_early = False
         # The tensors as the stage ended, kept for the checkpoints of later stages.
         self.result: dict[str, Any] = {}
 
     @classmethod
-    def begin(cls, session: Session, state: State, call: dict[str, Any], length: int) -> Stage:
+    def begin(
+        cls,
+        session: Session,
+        state: State,
+        plan: Plan,
+        before_restore: Callable[[StageRecord], None] = lambda _: None,
+    ) -> Stage:
         if previous := session.stage:
             previous.leave()
-            session.shelf.scratch.mkdir(parents=True, exist_ok=True)
-            checkpoint.write_tensors(session.shelf.scratch, previous.number, previous.result)
-        stage = cls(session, state, StageRecord(call, length))
+            session.keep_for_later_checkpoints(previous.number, previous.result)
+        stage = cls(session, state, plan, session.stages_begun)
+        if session.saves:
+            models.describe(state, session.shelf.scratch, stage.number)
         if stage.number < len(session.ledger.stages):
-            stage._restore(session.ledger.stages[stage.number])
+            assert session.source is not None
+            stage.record = session.ledger.stages[stage.number]
+            before_restore(stage.record)
+            restore(session, state, plan, session.source, stage.number)
         else:
+            if stage.number == 0 and (warm := session.shelf.warm_start()):
+                stage._warm_start(*warm)
             session.ledger.stages.append(stage.record)
-        session.stage, stage.is_open = stage, True
-        session.stopper.listen()  # again, in case the script has set a handler of its own since
-        before = sum(each.step for each in session.ledger.stages[: stage.number])
-        session.reporter.announce(Activity.TRAINING, total_steps=max(before + length, session.ledger.step))
+        stage._open()
         return stage
 
     @property
-    def has_steps_left(self) -> bool:
-        is_latest = self.number == len(self._session.ledger.stages) - 1
-        return is_latest and self.record.step < self.record.length
+    def feed(self) -> Feed:
+        assert self._feed
+        return self._feed
 
-    def order(self, length: int, epoch: int) -> Any:
-        return randomness.permutation(length, self._session.seed, self.number, epoch)
+    @property
+    def age(self) -> int:
+        """With the seed, what the coming step's randomness derives from."""
+        return self.record.origin + self.record.step
 
-    def seeds(self, purpose: Purpose, batch: int = 0) -> Any:
-        session = self._session
-        position = (session.seed, self.number, self.record.step, session.team.rank, batch)
-        return randomness.reseed(self.boundary.streams, purpose, *position)
+    @property
+    def is_latest(self) -> bool:
+        return self.number == len(self._session.ledger.stages) - 1
 
-    def count_step(self, examples: int, seconds: float) -> None:
-        self.record.step += 1
-        self._session.reporter.record_step(self._session.ledger.step, examples, seconds)
+    @property
+    def has_work_left(self) -> bool:
+        return self.is_latest and not self.record.is_over
+
+    def seeds(self, steps: int) -> list[Any]:
+        """Seed Python and NumPy for the coming steps, and return each step's seeds for the other streams."""
+        seed = self.record.seed
+        self.boundary.reseed_python(Purpose.TRAINING, seed, self.age, self._session.team.rank)
+        return [self.boundary.seeds(Purpose.TRAINING, seed, self.age + each) for each in range(steps)]
+
+    def count_steps(self, steps: int, examples: int, seconds: float, logs: Mapping[str, Any]) -> None:
+        ledger = self._session.ledger
+        self.record.step += steps
+        self._session.reporter.record_steps(ledger.step, steps, examples, seconds)
+        self._tracer.after_steps(ledger.step, steps, logs)
+        if any(value != value for value in logs.values()):
+            self._require_finite_weights()
 
     def stop_if_wished(self, wishes: Sequence[float]) -> None:
         """All workers hold the same wishes, so all stop here or none does."""
         if any(wishes):
-            self._session.save_and_exit(wishes, self._tensors())
+            self._require_finite_weights()
+            self._session.save_and_exit(wishes, self.snapshot())
 
     def save_if_due(self) -> None:
-        if self._session.team.rank == 0 and (not self.has_steps_left or self._session.save_is_due()):
-            self._session.save(self._tensors())
+        session = self._session
+        due = session.schedule.is_due(session.ledger.step) or session.journal.improved
+        if session.team.rank == 0 and (due or not self.has_work_left):
+            began = time.monotonic()
+            self._require_finite_weights()
+            session.save(self.snapshot())
+            session.schedule.note_save(began)
 
     def finish(self) -> None:
         session = self._session
         self.is_open = False
-        self.result = self._tensors()
+        self.profiler.stop()
+        self.result = self.snapshot()
+        if self.is_latest:
+            self._tracer.at_end(session.ledger.step, session.ledger.history)
+        seed_random_operations(None)
+        if self._feed:
+            self._feed.settle()
         # The same on every worker, and whether this process trained the stage or only restored it.
-        self.boundary.open(
-            randomness.reseed(self.boundary.streams, Purpose.AFTER_STAGE, session.seed, self.number)
-        )
+        self.boundary.reseed_alike(Purpose.AFTER_STAGE, session.seed, self.number)
+        randomness.reseed_tensorflow()
+        self.boundary.leave_totals_with_leader()
+        session.journal.flush()
         session.reporter.announce(Activity.IDLE)
         session.stopper.exit_if_signalled()
 
@@ -85,26 +166,73 @@ class Stage:
             self.record.step += 1  # gives this state a place after the last boundary's checkpoint
             self.finish()
 
-    def _tensors(self) -> dict[str, Any]:
+    def snapshot(self) -> dict[str, Any]:
+        """Returns the tensors, and puts the rest of the state into the stage's record."""
+        arrays: dict[str, Any] = {}
+        self.record.objects = self._state.plain_values(arrays)
         self.record.optimizer_targets = self._state.optimizer_targets()
-        return {key: variable.read_value() for key, variable in self._state.variables().items()}
+        if self._feed:
+            self._feed.note_last_batch(self._session.team.rank)
+        return self._state.tensors() | arrays
 
-    def _restore(self, stored: StageRecord) -> None:
-        session, wanted = self._session, self.record
-        where = f"stage {self.number + 1}"
-        for name, value in wanted.call.items():
-            if stored.call.get(name) != value:
-                raise session.mismatch(f"{where} has {name}={value!r}, but had {stored.call.get(name)!r}")
-        if stored is not session.ledger.stages[-1] and wanted.length != stored.length:
-            raise session.mismatch(f"{where} had {stored.length} steps, and a later stage has built on them")
-        if wanted.length < stored.step:
-            raise session.mismatch(f"{where} asks for {wanted.length} steps, but {stored.step} are done")
-        assert session.source is not None
+    def _open(self) -> None:
+        session, record, source = self._session, self.record, self._plan.source
+        session.stage, session.stages_begun = self, self.number + 1
+        doubt = self._plan.doubt
+        if source:
+            self._feed = Feed(source, Key(record.seed, record.origin), record.position)
+            if self.has_work_left and not self._feed.resume(session.team.rank):
+                doubt = (
+                    doubt or f"After the restart, the data gave another batch for step {session.ledger.step}."
+                )
+        session.exactness.agree(doubt)
+        self.is_open = True
+        seed_random_operations(session.operation_seeds)
+        session.stopper.listen()  # again, in case the script has set a handler of its own since
+        before = sum(each.step for each in session.ledger.stages[: self.number])
+        total = self._plan.steps and max(before + self._plan.steps, session.ledger.step)
+        session.reporter.announce(Activity.TRAINING, total_steps=total, inexact=session.ledger.inexact or "")
+
+    def _warm_start(self, folder: Path, whole_state: bool) -> None:
+        stages = Ledger.read(folder).stages
+        stored, tensors = stages[-1], checkpoint.read_tensors(folder, len(stages) - 1)
         try:
-            self._state.restore(
-                checkpoint.read_tensors(session.source, self.number), stored.optimizer_targets
-            )
+            if whole_state:
+                self._state.restore(tensors, stored.optimizer_targets)
+                self._state.restore_plain_values(stored.objects, tensors, without=CALLBACKS)
+                self.record.seed, self.record.origin = stored.seed, stored.origin + stored.step
+            else:
+                self._state.restore_weights(tensors)
         except ValueError as error:
-            raise session.mismatch(f"in {where}, {error}") from error
-        stored.length = wanted.length
-        self.record = stored
+            raise ValueError(f"Cannot warm start: {error}.") from error
+
+    def _require_finite_weights(self) -> None:
+        """Such a state must never take the place of the last sound checkpoint."""
+        for key, variable in self._state.weights().items():
+            copy = self._session.team.local(variable)
+            # Others, like an attention mask, may hold an infinity on purpose.
+            if variable.trainable and copy.dtype.is_floating and not np.all(tf.math.is_finite(copy)):
+                raise FloatingPointError(
+                    f"Training has diverged by step {self._session.ledger.step}: {label(key, variable)} "
+                    "holds NaN or infinity, and is not saved. Check the data, or lower the learning rate."
+                )
+
+
+def restore(session: Session, state: State, plan: Plan, folder: Path, number: int) -> None:
+    """Brings a stage of `session.ledger` into the state, and gives it the length that is asked for now."""
+    stored, where = session.ledger.stages[number], f"stage {number + 1}"
+    unit = "epochs" if plan.method == "fit" else "steps"
+    for name, value in plan.call.items():
+        if stored.call.get(name) != value:
+            raise session.mismatch(f"{where} has {name}={value!r}, but had {stored.call.get(name)!r}")
+    if stored is not session.ledger.stages[-1] and plan.length != stored.length:
+        raise session.mismatch(f"{where} had {stored.length} {unit}, and a later stage has built on them")
+    if plan.length < (begun := stored.done + bool(stored.epoch_steps)):
+        raise session.mismatch(f"{where} asks for {plan.length} {unit}, but has come to {begun}")
+    tensors = checkpoint.read_tensors(folder, number)
+    try:
+        state.restore(tensors, stored.optimizer_targets)
+        state.restore_plain_values(stored.objects, tensors)
+    except ValueError as error:
+        raise session.mismatch(f"in {where}, {error}") from error
+    stored.length = plan.length

@@ -3,61 +3,85 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from keepstep._training.data import Arrays, Batches, share
-from keepstep._training.randomness import Purpose
-from keepstep._training.session import Session, require_whole
-from keepstep._training.stage import Stage
+from keepstep._training import scoring
+from keepstep._training.arguments import require_whole
+from keepstep._training.inputs.choosing import loop_source
+from keepstep._training.inputs.source import Batch
+from keepstep._training.session import Session
+from keepstep._training.stage import Plan, Stage
 from keepstep._training.state import State
-
-_NUMBER = tf.TensorSpec([], tf.float64)
+from keepstep._training.team import Team
 
 
 def steps(
-    session: Session, count: int, objects: Mapping[str, Any], data: Any, batch_size: int | None
+    session: Session,
+    count: int,
+    objects: Mapping[str, Any],
+    data: Any,
+    batch_size: int | None,
+    score: Callable[[], Mapping[str, Any]] | None,
+    profile: range | None,
 ) -> Iterator[tuple[int, Any]]:
     """Not a generator itself, so that bad arguments are refused at the call."""
     count = require_whole("count", count, 1)
-    if (data is None) != (batch_size is None):
-        raise ValueError("Pass data and batch_size together, or neither.")
-    if data is None:
-        return _loop(session, State(objects, session.team), count, None, 0)
-    batch_size = require_whole("batch_size", batch_size, session.team.size)
-    return _loop(session, State(objects, session.team), count, Arrays(data, "data"), batch_size)
+    if session.team.coordinator:
+        raise ValueError("steps runs its workers in step. With parameter servers, use fit.")
+    if data is None and batch_size is not None:
+        raise ValueError("batch_size needs data.")
+    source = None if data is None else loop_source(data, session.team, batch_size)
+    state, plan = State(objects, session.team), Plan("steps", {}, count, count, source, None, profile)
+    if not session.settings.place.is_evaluator:
+        return _loop(session, state, plan)
+    if score is None:
+        raise ValueError("The job has an evaluator, which needs score: a function that returns metrics.")
+    scoring.score_stage(session, state, plan, lambda _: score())
+    return iter(())
 
 
-def _loop(
-    session: Session, state: State, count: int, arrays: Arrays | None, batch_size: int
-) -> Iterator[tuple[int, Any]]:
+def _loop(session: Session, state: State, plan: Plan) -> Iterator[tuple[int, Any]]:
     team = session.team
-    call = {"method": "steps", "examples": arrays.length if arrays else 0, "batch_size": batch_size}
-    stage = Stage.begin(session, state, call, count)
+    stage = Stage.begin(session, state, plan)
     boundary = stage.boundary
-    batches = Batches(arrays.length, batch_size, partial(stage.order, arrays.length)) if arrays else None
-    open_step = tf.function(boundary.open, input_signature=[boundary.seeds_spec], autograph=False)
-    close_step = tf.function(
-        lambda wish, weight: team.strategy.run(lambda: boundary.close(wish, weight)[0]),
-        input_signature=[_NUMBER, _NUMBER],
+    open_step = tf.function(
+        lambda seeds: team.run(lambda: boundary.open(seeds)),
+        input_signature=[boundary.seeds_spec],
         autograph=False,
     )
-    while stage.has_steps_left:
+    close_step = tf.function(
+        lambda wish, rows: team.run(lambda: boundary.close(wish, rows[team.device])[0])[0],
+        input_signature=[tf.TensorSpec([], tf.float64), tf.TensorSpec([team.devices], tf.float64)],
+        autograph=False,
+    )
+    while stage.has_work_left:
         began = time.perf_counter()
-        indices = share(batches.endless(stage.record.step), team) if batches else ()
-        open_step(stage.seeds(Purpose.TRAINING))
+        batch = stage.feed.take(1)[0] if plan.source else None
+        parts = np.array_split(np.arange(batch.own if batch else team.devices), team.devices)
+        open_step(stage.seeds(1)[0])
         try:
-            yield stage.record.step, arrays.take(indices) if arrays else None
+            with stage.profiler.step(session.ledger.step):
+                yield stage.record.step, _tensors(batch, parts, team) if batch else None
         except GeneratorExit:
             stage.leave()
             raise
         if not stage.is_open:
             raise RuntimeError("fit or steps was called inside this loop, and stages cannot nest.")
-        wishes = close_step(float(session.stopper.wish()), float(len(indices) or 1)).numpy()
-        stage.count_step(len(indices), time.perf_counter() - began)
+        wishes = close_step(
+            float(session.stopper.wish()), np.array([len(each) for each in parts], float)
+        ).numpy()
+        stage.record.done += 1
+        stage.count_steps(1, batch.own if batch else 0, time.perf_counter() - began, session.journal.latest())
         stage.stop_if_wished(wishes)
         stage.save_if_due()
     stage.finish()
+
+
+def _tensors(batch: Batch, parts: list[Any], team: Team) -> Any:
+    return tf.nest.map_structure(
+        lambda array: team.spread([tf.convert_to_tensor(array[rows]) for rows in parts]), batch.data
+    )

@@ -6,9 +6,10 @@ import contextlib
 import os
 import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from enum import IntEnum
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from keepstep._training.reporter import Reporter
 from keepstep.protocol import names
@@ -27,6 +28,25 @@ class Wish(IntEnum):
 def saver_among(wishes: Sequence[float]) -> int:
     """The first worker whose pod stays, since its upload races no grace period."""
     return next((rank for rank, wish in enumerate(wishes) if wish != Wish.LEAVE), 0)
+
+
+def watch_exit(on_failure: Callable[[], None]) -> None:
+    """`sys.exit("why")` reaches no hook, and behind a pipe its code reaches no launcher."""
+
+    class WatchedExit(SystemExit):
+        @property
+        def code(self) -> Any:  # type: ignore[override]
+            status = self.args[0]
+            # Only the interpreter reads it with no frame above, when nothing has caught the exception.
+            if status not in (None, 0) and sys._getframe().f_back is None:
+                on_failure()
+            return status
+
+    def exit_watched(status: Any = None) -> NoReturn:
+        # Threads end quietly only on a plain SystemExit.
+        raise (WatchedExit if threading.current_thread() is threading.main_thread() else SystemExit)(status)
+
+    sys.exit = exit_watched
 
 
 class Stopper:

@@ -1,13 +1,22 @@
-"""The workers as a group, and the collective operations between them."""
+"""The processes that run the script in step, and the collective operations between them.
+
+Each of them has one replica for each of its devices. With parameter servers the leader is a team of one.
+"""
 
 from __future__ import annotations
 
+import threading
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+
+from keepstep._training import parameter_servers
+from keepstep._training.place import Place
+from keepstep._training.settings import Options
+from keepstep._training.upstream.core import unwrapped
 
 _PEER_ERRORS = (
     tf.errors.AbortedError,
@@ -18,61 +27,152 @@ _PEER_ERRORS = (
 
 
 class Team:
-    def __init__(self, strategy: Any, rank: int, size: int) -> None:
-        self.strategy, self.rank, self.size = strategy, rank, size
+    def __init__(
+        self, strategy: Any, rank: int, size: int, bucket_bytes: int, coordinator: Any = None
+    ) -> None:
+        self.strategy, self.rank, self.size, self.coordinator = strategy, rank, size, coordinator
+        self.replicas: int = strategy.num_replicas_in_sync
+        self.devices: int = self.replicas // size
+        self._bucket_bytes = bucket_bytes
+        # A strategy traces each replica in a thread of its own.
+        self._here = threading.local()
+
+        def from_first_device(tensor: Any) -> Any:
+            return self.sum_in_graph([tensor if self.device == 0 else tf.zeros_like(tensor)])[0]
+
+        # It is traced once for each length, which all workers meet in the same order.
+        self._summed = tf.function(
+            lambda tensor: self.run(lambda: from_first_device(tensor))[0], autograph=False
+        )
 
     @classmethod
-    def join(cls, rank: int, size: int) -> Team:
+    def join(cls, place: Place, options: Options) -> Team:
         """Blocks until every worker has come."""
-        if size == 1:
-            return cls(tf.distribute.get_strategy(), rank, size)
-        if (gpus := len(tf.config.get_visible_devices("GPU"))) > 1:
-            raise RuntimeError(f"This worker sees {gpus} GPUs, and one is supported: use more workers.")
+        if (
+            options.all_reduce == "nccl"
+            and not place.is_evaluator
+            and not tf.config.get_visible_devices("GPU")
+        ):
+            raise ValueError('all_reduce="nccl" needs a GPU, and TensorFlow sees none.')
+        if place.asynchronous:
+            coordinator = parameter_servers.coordinate(place)
+            return cls(coordinator.strategy, 0, 1, options.bucket_bytes, coordinator)
+        if place.is_evaluator or len(place.trainers) < 2:
+            return cls(_strategy_of_one(options), 0, 1, options.bucket_bytes)
+        experimental = tf.distribute.experimental
+        communication = experimental.CommunicationOptions(
+            implementation=experimental.CommunicationImplementation[options.all_reduce.upper()]
+        )
         try:
-            return cls(tf.distribute.MultiWorkerMirroredStrategy(), rank, size)
+            strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=communication)
         except RuntimeError as error:
             raise RuntimeError("Call keepstep.init() before any TensorFlow operation.") from error
+        return cls(strategy, place.rank, len(place.trainers), options.bucket_bytes)
+
+    @property
+    def device(self) -> int:
+        """Which of this worker's replicas is being traced by `run`."""
+        return int(getattr(self._here, "device", 0))
+
+    @property
+    def replica(self) -> int:
+        return self.rank * self.devices + self.device
+
+    def run(self, function: Callable[[], Any]) -> list[Any]:
+        """Returns what each of this worker's replicas does."""
+        if self.replicas == 1:
+            return [function()]
+
+        def on(device: int) -> Any:
+            self._here.device = device
+            return function()
+
+        result = self.strategy.run(on, args=(self.spread(range(self.devices)),))
+        return list(self.strategy.experimental_local_results(result))
+
+    def spread(self, values: Sequence[Any]) -> Any:
+        """One argument for `strategy.run`, from a value for each of this worker's replicas."""
+        if self.devices == 1:
+            return values[0]
+        return self.strategy.experimental_distribute_values_from_function(
+            lambda context: values[context.replica_id_in_sync_group % self.devices]
+        )
+
+    def copies(self, variable: Any) -> list[Any]:
+        """This worker's own copies of a variable, which are read and assigned without asking the others."""
+        inner = variable if isinstance(variable, tf.Variable) else variable.value
+        return [unwrapped(each) for each in self.strategy.experimental_local_results(inner)]
 
     def local(self, variable: Any) -> Any:
-        """This worker's own copy of a variable, which is read and assigned without asking the others."""
-        inner = variable if isinstance(variable, tf.Variable) else variable.value
-        return self.strategy.experimental_local_results(inner)[0]
+        copies = self.copies(variable)
+        return copies[self.device % len(copies)]
 
     def sum_in_graph(self, tensors: Sequence[Any]) -> list[Any]:
-        """Sum over the workers, with one all-reduce for each dtype. For use inside `strategy.run`."""
-        if self.size == 1:
+        """Sum over the replicas, from inside `run`. No sum is available before all are."""
+        if self.replicas == 1 or not tensors:
             return list(tensors)
+        buckets = list(self._buckets(tensors))
+        flats = [tf.concat([tf.reshape(tensors[place], [-1]) for place in each], axis=0) for each in buckets]
+        context = tf.distribute.get_replica_context()
+        totals = tf.identity_n([context.all_reduce(tf.distribute.ReduceOp.SUM, flat) for flat in flats])
         sums: dict[int, Any] = {}
-        for dtype in dict.fromkeys(tensor.dtype for tensor in tensors):
-            group = {place: tensor for place, tensor in enumerate(tensors) if tensor.dtype == dtype}
-            flat = tf.concat([tf.reshape(tensor, [-1]) for tensor in group.values()], axis=0)
-            total = tf.distribute.get_replica_context().all_reduce(tf.distribute.ReduceOp.SUM, flat)
-            parts = tf.split(total, [tensor.shape.num_elements() for tensor in group.values()])
-            for (place, tensor), part in zip(group.items(), parts, strict=True):
-                sums[place] = tf.reshape(part, tensor.shape)
+        for bucket, total in zip(buckets, totals, strict=True):
+            parts = tf.split(total, [tensors[place].shape.num_elements() for place in bucket])
+            for place, part in zip(bucket, parts, strict=True):
+                sums[place] = tf.reshape(part, tensors[place].shape)
         return [sums[place] for place in range(len(tensors))]
 
     def gather(self, number: int) -> list[int]:
-        """Every worker's number, by rank. Traces a new function, so it is not for each step."""
+        """Every worker's number, by rank."""
+        if self.size == 1:
+            return [number]
         own = np.zeros(self.size)
         own[self.rank] = number
         return [int(each) for each in self._sum(own)]
 
-    def from_leader(self, content: bytes) -> bytes:
-        packed = zlib.compress(content)
-        packed += bytes(-len(packed) % 4)
-        words = np.frombuffer(packed, np.uint32)
-        length = self.gather(len(words))[0]
-        total = self._sum(words if self.rank == 0 else np.zeros(length))
-        return zlib.decompressobj().decompress(total.astype(np.uint32).tobytes())
+    def any(self, holds: bool) -> bool:
+        return any(self.gather(int(holds)))
+
+    def exchange(self, content: bytes) -> list[bytes]:
+        """Every worker's content, by rank."""
+        if self.size == 1:
+            return [content]
+        packed = zlib.compress(content, 1)
+        words = np.frombuffer(packed + bytes(-len(packed) % 4), np.uint32)
+        ends = np.cumsum(self.gather(len(words)))
+        # A power of two, since each new length costs a trace.
+        own = np.zeros(max(1024, 1 << int(ends[-1]).bit_length()))
+        own[ends[self.rank] - len(words) : ends[self.rank]] = words
+        parts = np.split(self._sum(own).astype(np.uint32), ends)[:-1]
+        return [zlib.decompressobj().decompress(part.tobytes()) for part in parts]
 
     def is_peer_loss(self, error: BaseException) -> bool:
-        if self.size == 1 or not isinstance(error, tf.errors.OpError):
+        if (self.size == 1 and not self.coordinator) or not isinstance(error, tf.errors.OpError):
             return False
         return isinstance(error, _PEER_ERRORS) or "Collective ops is aborted" in str(error)
 
     def _sum(self, values: Any) -> Any:
-        def total(tensor: Any) -> Any:
-            return self.strategy.run(lambda: self.sum_in_graph([tensor])[0])
+        return self._summed(tf.constant(values, tf.float64)).numpy()
 
-        return tf.function(total, autograph=False)(tf.constant(values, tf.float64)).numpy()
+    def _buckets(self, tensors: Sequence[Any]) -> Iterator[list[int]]:
+        """The places of tensors that travel together. The last layers' gradients are ready first."""
+        for dtype in dict.fromkeys(tensor.dtype for tensor in tensors):
+            bucket: list[int] = []
+            filled = 0
+            for place in (each for each in reversed(range(len(tensors))) if tensors[each].dtype == dtype):
+                size = tensors[place].shape.num_elements() * dtype.size
+                if bucket and filled + size > self._bucket_bytes:
+                    yield bucket
+                    bucket, filled = [], 0
+                bucket.append(place)
+                filled += size
+            yield bucket
+
+
+def _strategy_of_one(options: Options) -> Any:
+    devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    if len(devices) == 1:
+        return tf.distribute.get_strategy()
+    ways = {"nccl": tf.distribute.NcclAllReduce, "ring": tf.distribute.ReductionToOneDevice}
+    way = ways[options.all_reduce]() if options.all_reduce in ways else None
+    return tf.distribute.MirroredStrategy([device.name for device in devices], cross_device_ops=way)

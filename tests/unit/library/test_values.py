@@ -1,0 +1,26 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from keepstep._training import values
+
+plain = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.floats(width=32).map(np.float32),
+    lambda inner: (
+        st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.integers() | st.text(), inner)
+    ),
+    max_leaves=8,
+)
+
+
+@settings(deadline=None)
+@given(plain)
+def test_a_plain_value_comes_back_as_it_was(value):
+    assert repr(values.unpack(values.pack(value))) == repr(value)
+
+
+@pytest.mark.parametrize("value", [{1}, np.array(["a"]), [object()], b""])
+def test_anything_else_is_refused(value):
+    with pytest.raises(TypeError, match="it holds a"):
+        values.encode(value, "v", {})

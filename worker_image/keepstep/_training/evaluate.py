@@ -1,0 +1,156 @@
+"""`run.evaluate`, and the validation within `fit`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keepstep._training import values
+from keepstep._training.arguments import optional_count
+from keepstep._training.boundary import Boundary
+from keepstep._training.callbacks import Callbacks
+from keepstep._training.calls import Call, call_for
+from keepstep._training.inputs.choosing import Data, keras_source
+from keepstep._training.inputs.feed import Feed, Position
+from keepstep._training.inputs.source import Batch, Key, Source
+from keepstep._training.journal import as_number
+from keepstep._training.keras_step import prepare
+from keepstep._training.randomness import Purpose
+from keepstep._training.reporter import describe
+from keepstep._training.session import Session
+from keepstep._training.state import State
+
+Reducers = Mapping[str, tuple[Callable[[Any, Any], Any], Callable[[list[Any]], float]]]
+
+
+class Results(NamedTuple):
+    logs: dict[str, Any]
+    batches: int
+    records: int
+
+    @property
+    def as_validation(self) -> dict[str, Any]:
+        return {f"val_{name}": value for name, value in self.logs.items()}
+
+    @property
+    def amount(self) -> str:
+        return f"{self.records} records in {self.batches} batches"
+
+
+class Evaluation:
+    """One pass over the data, in which every example counts once."""
+
+    def __init__(
+        self, session: Session, model: Any, source: Source, steps: int | None, reducers: Reducers | None
+    ) -> None:
+        if source.endless and not steps:
+            raise ValueError("The data to evaluate on never ends: pass validation_steps, or steps.")
+        self._reducers = dict(reducers or {})
+        for name, pair in self._reducers.items():
+            as_number(name, 0)
+            if not (isinstance(pair, Sequence) and len(pair) == 2 and all(map(callable, pair))):
+                raise TypeError(f"reducers[{name!r}] must be two functions, (collect, combine).")
+        self._session, self._model, self._source = session, model, source
+        self._key = Key(session.seed, 0)
+        self.steps = min(filter(None, (steps, source.batches)), default=None)
+        self._call, self.boundary = self._traced()
+
+    def run(
+        self,
+        callbacks: Callbacks,
+        lap: int,
+        age: int,
+        on_wishes: Callable[[Sequence[float]], None] = lambda _: None,
+    ) -> Results:
+        session, feed = self._session, Feed(self._source, self._key, Position(lap))
+        self.boundary.reseed_alike(Purpose.VALIDATION, session.seed, age)
+        callbacks.call("on_test_begin")
+        self._model.reset_metrics()
+        done, records = 0, 0
+        collected: list[dict[str, Any] | None] = []
+        while done == 0 or (done != self.steps and not feed.lap_is_over()):
+            callbacks.call("on_test_batch_begin", done)
+            batches = feed.take(int(min(self._call.length, (self.steps or math.inf) - done)))
+            numbers = range(done, done + len(batches))
+            seeds = [self.boundary.seeds(Purpose.VALIDATION, session.seed, age, each) for each in numbers]
+            wishes, logs, predictions = self._call(batches, seeds, session.stopper.wish())
+            on_wishes(wishes)
+            if self._reducers:
+                collected += map(self._collect, batches, predictions)
+            done, records = done + len(batches), records + sum(batch.whole for batch in batches)
+            callbacks.call("on_test_batch_end", done - 1, dict(logs))
+        logs |= self._combine(collected)
+        self.boundary.leave_totals_with_leader()
+        callbacks.call("on_test_end", dict(logs))
+        return Results(logs, done, records)
+
+    def settle(self, laps: int) -> None:
+        self._source.settle(self._key, laps)
+
+    def _traced(self) -> tuple[Call, Boundary]:
+        """The last graph is kept, for a loop that evaluates again and again."""
+        session, model, spec = self._session, self._model, self._source.spec()
+        state = State({"model": model}, session.team)
+        key = (id(model), *map(id, state.declared().values()), repr(spec), bool(self._reducers))
+        if key not in session.evaluation_graph:
+            boundary = session.boundary(state)
+            call = call_for(
+                model, spec, boundary, session.team, training=False, predicts=bool(self._reducers)
+            )
+            session.evaluation_graph = {key: (call, boundary)}
+        return session.evaluation_graph[key]
+
+    def _collect(self, batch: Batch, predictions: Any) -> dict[str, Any] | None:
+        if not batch.own:
+            return None
+        y = keras.utils.unpack_x_y_sample_weight(batch.data)[1]
+        predictions = tf.nest.map_structure(np.asarray, predictions)
+        return {name: collect(y, predictions) for name, (collect, _) in self._reducers.items()}
+
+    def _combine(self, collected: list[dict[str, Any] | None]) -> dict[str, float]:
+        """Every worker combines what all have collected, in the order of the data."""
+        if not self._reducers:
+            return {}
+        try:
+            own = values.pack(collected)
+        except TypeError as error:
+            raise TypeError(
+                f"What a reducer collects must be numbers, text or arrays, but {error}."
+            ) from error
+        by_worker = map(values.unpack, self._session.team.exchange(own))
+        shares = [share for batch in zip(*by_worker, strict=True) for share in batch if share is not None]
+        return {
+            name: as_number(name, combine([share[name] for share in shares]))
+            for name, (_, combine) in self._reducers.items()
+        }
+
+
+def evaluate(
+    session: Session,
+    model: Any,
+    data: Data,
+    *,
+    batch_size: int | None,
+    steps: int | None,
+    callbacks: Any,
+    reducers: Reducers | None,
+    verbose: bool,
+) -> dict[str, Any]:
+    """Not a stage: it changes no weight, so after a restart it simply runs again."""
+    with session.exiting_if_peer_lost():
+        source = keras_source(data, session.team, "x", batch_size, shuffle=False)
+        prepare(model, source, session.team)
+        evaluation = Evaluation(session, model, source, optional_count("steps", steps), reducers)
+        parameters = {"verbose": int(verbose), "epochs": 1, "steps": evaluation.steps}
+        with Callbacks(callbacks, model, parameters, session) as hooks:
+            # Within a loop of `steps`, a wish to stop is met when that step ends.
+            results = evaluation.run(hooks, 0, session.stage.age if session.stage else 0)
+        evaluation.settle(1)
+    if verbose:
+        session.show(f"Evaluated {results.amount} - {describe(results.logs)}")
+    return results.logs

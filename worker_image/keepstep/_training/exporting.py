@@ -1,0 +1,70 @@
+"""The final model as a `.keras` file and a SavedModel, neither of which needs Keepstep."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keepstep._training.models import KERAS_FILE
+from keepstep._training.session import Session
+from keepstep._training.state import is_model
+from keepstep._training.upstream import dialect_of
+
+SAVED_MODEL = "saved_model"
+
+
+def export(session: Session, model: Any, batch_spec: Any, *, required: bool) -> None:
+    """Every worker writes both, since reading a metric's variables takes them all. The leader's are kept."""
+    if not is_model(model):
+        raise TypeError(f"model must be a Keras model, not a {type(model).__name__}.")
+    if session.settings.place.is_evaluator:
+        return
+    # Variables on parameter servers would otherwise be written to those servers' disks.
+    device = "/job:chief" if session.team.coordinator else None
+    writers: dict[str, Callable[[Path], None]] = {
+        KERAS_FILE: lambda path: model.save(str(path)),
+        SAVED_MODEL: lambda path: _write_saved_model(model, _signature(model, batch_spec), path, device),
+    }
+    folder = session.shelf.private("export")
+    for name, write in writers.items():
+        try:
+            write(folder / name)
+        except Exception as error:
+            # A model that Keras cannot serialize has still been trained, and its checkpoints hold it.
+            if required or isinstance(error, (OSError, tf.errors.OpError)):
+                raise
+            session.say(f"Cannot export {name}: {type(error).__name__}: {str(error).strip()[:300]}")
+            shutil.rmtree(folder / name) if (folder / name).is_dir() else (folder / name).unlink(
+                missing_ok=True
+            )
+    if session.team.rank == 0 and (written := list(folder.iterdir())):
+        with session.shelf.new_model() as target:
+            for each in written:
+                each.rename(target / each.name)
+    shutil.rmtree(folder)
+
+
+def _signature(model: Any, batch_spec: Any) -> Any:
+    """The inputs that the model declares, else those that it was trained on."""
+    with contextlib.suppress(AttributeError, ValueError, TypeError):
+        declared = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
+        return tf.nest.map_structure(lambda each: tf.TensorSpec(each.shape, each.dtype), declared)
+    if batch_spec is None:
+        raise ValueError("The model declares no inputs: pass input_signature.")
+    return keras.utils.unpack_x_y_sample_weight(batch_spec)[0]
+
+
+def _write_saved_model(model: Any, signature: Any, path: Path, device: str | None) -> None:
+    archive = dialect_of(model).api.export.ExportArchive()
+    archive.track(model)
+    archive.add_endpoint("serve", lambda inputs: model(inputs, training=False), input_signature=[signature])
+    options = tf.saved_model.SaveOptions(experimental_io_device=device)
+    with contextlib.redirect_stdout(io.StringIO()):
+        archive.write_out(str(path), options)

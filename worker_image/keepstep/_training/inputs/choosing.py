@@ -1,0 +1,131 @@
+"""Tells the kinds of data apart, and applies Keras' rules to the data arguments of `fit` and `evaluate`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keepstep._training.arguments import require_whole
+from keepstep._training.inputs.datasets import GlobalBatches, Shards
+from keepstep._training.inputs.examples import Arrays, Examples, FullBatches, Indexable
+from keepstep._training.inputs.py_dataset import NumberedBatches
+from keepstep._training.inputs.source import Batch, Key, Source, as_arrays, length_of
+from keepstep._training.team import Team
+from keepstep._training.upstream import dialect_of
+
+_KERAS_BATCH_SIZE = 32
+
+
+class Data(NamedTuple):
+    x: Any
+    y: Any = None
+    sample_weight: Any = None
+
+    @classmethod
+    def for_validation(cls, given: Any) -> Data:
+        if isinstance(given, (tuple, list)) and 1 <= len(given) <= 3:
+            return cls(*given)
+        if _is_arrays(given):
+            raise TypeError("validation_data must be (x, y), (x, y, sample_weight), or a dataset.")
+        return cls(given)
+
+    def split(self, fraction: float) -> tuple[Data, Data]:
+        if not _is_arrays(self.x):
+            raise ValueError("validation_split needs arrays: pass validation_data instead.")
+        arrays = _arrays(self, "x, y and sample_weight")
+        length = length_of(arrays, "x, y and sample_weight")
+        cut = math.floor(length * (1 - fraction))
+        if not 0 < cut < length:
+            raise ValueError(f"validation_split={fraction} leaves one side of {length} examples empty.")
+        first = tf.nest.map_structure(lambda array: array[:cut], arrays)
+        return Data(*first), Data(*tf.nest.map_structure(lambda array: array[cut:], arrays))
+
+
+def keras_source(data: Data, team: Team, argument: str, batch_size: int | None, shuffle: bool) -> Source:
+    size = require_whole("batch_size", _KERAS_BATCH_SIZE if batch_size is None else batch_size, 1)
+    if _is_arrays(data.x):
+        return Examples(Arrays(_arrays(data, argument), argument), size, shuffle, team)
+    for name in ("y", "sample_weight"):
+        if getattr(data, name) is not None:
+            raise ValueError(f"{name} goes only with arrays: a {type(data.x).__name__} must hold it itself.")
+    if brings_batches(data.x):
+        return _batched(data.x, team, argument, batch_size, shuffle)
+    return Examples(_indexable(data.x, argument), size, shuffle, team)
+
+
+def loop_source(data: Any, team: Team, batch_size: int | None) -> Source:
+    if brings_batches(data):
+        return _batched(data, team, "data", batch_size, shuffle=True)
+    examples = Arrays(as_arrays(data, "data"), "data") if _is_arrays(data) else _indexable(data, "data")
+    return FullBatches(examples, require_whole("batch_size", batch_size, team.replicas), team)
+
+
+def brings_batches(data: Any) -> bool:
+    if isinstance(data, (tf.data.Dataset, dialect_of(data).api.utils.Sequence)):
+        return True
+    return callable(data) and not hasattr(data, "__getitem__")
+
+
+class ClassWeighted(Source):
+    """Another source, with a weight for each example by its class."""
+
+    def __init__(self, inner: Source, weights: Mapping[int, float]) -> None:
+        self._inner, self._weights = inner, {int(label): weight for label, weight in weights.items()}
+        self.identity, self.batches = inner.identity, inner.batches
+        self.endless, self.doubt = inner.endless, inner.doubt
+
+    def sample(self) -> Any:
+        return self._weighted(self._inner.sample())
+
+    def spec(self) -> Any:
+        return (*self._inner.spec(), tf.TensorSpec([None], keras.config.floatx()))
+
+    def read(self, key: Key, lap: int, start: int) -> Iterator[Batch]:
+        return (each._replace(data=self._weighted(each.data)) for each in self._inner.read(key, lap, start))
+
+    def settle(self, key: Key, laps: int) -> None:
+        self._inner.settle(key, laps)
+
+    def _weighted(self, data: Any) -> Any:
+        if not isinstance(data, tuple) or len(data) != 2 or not isinstance(data[1], np.ndarray):
+            raise ValueError("class_weight needs a single array y, and no sample_weight.")
+        y = data[1]
+        classes = np.round(y.argmax(axis=-1) if y.ndim > 1 and y.shape[-1] != 1 else y).astype(int)
+        if classes.size != len(y):
+            raise ValueError(f"class_weight needs one class for each example, and y has the shape {y.shape}.")
+        weights = [self._weights.get(label, 1.0) for label in classes.ravel().tolist()]
+        return (*data, np.array(weights, keras.config.floatx()))
+
+
+def _batched(data: Any, team: Team, argument: str, batch_size: int | None, shuffle: bool) -> Source:
+    if batch_size is not None:
+        raise ValueError(f"Leave out batch_size: a {type(data).__name__} brings its own batches.")
+    if isinstance(data, tf.data.Dataset):
+        return GlobalBatches(data, team, argument)
+    if hasattr(data, "__getitem__"):
+        return NumberedBatches(data, shuffle, team, argument)
+    return Shards(data, team, argument)
+
+
+def _indexable(data: Any, argument: str) -> Indexable:
+    if isinstance(data, (str, bytes)) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
+        raise TypeError(
+            f"{argument} is a {type(data).__name__}, which cannot be read again after a restart. Pass "
+            "arrays, an object with __len__ and __getitem__, a Dataset, or a function that returns one."
+        )
+    return Indexable(data, argument)
+
+
+def _is_arrays(data: Any) -> bool:
+    return isinstance(data, (tuple, list, dict)) or hasattr(data, "__array__")
+
+
+def _arrays(data: Data, argument: str) -> Any:
+    if data.y is None and data.sample_weight is not None:
+        raise ValueError("sample_weight needs y.")
+    return as_arrays(tuple(part for part in data if part is not None), argument)

@@ -1,0 +1,102 @@
+"""`tf.data`. Its iterators cannot be saved across workers, so a position is reached by reading up to it."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+import tensorflow as tf
+
+from keepstep._training.inputs import pipeline
+from keepstep._training.inputs.source import Batch, Key, Source, length_of, share_of, spec_of
+from keepstep._training.team import Team
+
+_opened: WeakSet[Any] = WeakSet()
+
+
+class GlobalBatches(Source):
+    """Every worker reads the whole dataset, and takes its rows of each batch."""
+
+    def __init__(self, dataset: Any, team: Team, argument: str) -> None:
+        for spec in tf.nest.flatten(dataset.element_spec):
+            if not isinstance(spec, tf.TensorSpec):
+                raise TypeError(f"{argument} must give dense tensors, not a {type(spec).__name__}.")
+            if spec.shape.rank is None or spec.shape.rank == 0:
+                raise ValueError(f"{argument} must be batched, and its tensors' ranks known; it has {spec}.")
+        self._dataset, self._team, self._argument = dataset, team, argument
+        cardinality = int(dataset.cardinality())
+        self.batches = cardinality if cardinality >= 0 else None
+        self.endless = cardinality == tf.data.INFINITE_CARDINALITY
+        self.identity = {"batches": self.batches}
+        if self.endless and not pipeline.reshuffles_when_opened(dataset):
+            self.doubt_if_reopened = "it shuffles without end and is opened twice; build one for each use"
+        self.doubt = pipeline.doubt_about(dataset) or (self.doubt_if_reopened if dataset in _opened else None)
+        _opened.add(dataset)
+        # Each new iterator moves a shuffle on, so the one that gave the sample also serves the first lap.
+        iterator = dataset.as_numpy_iterator()
+        self._first = list(islice(iterator, 1))
+        self._iterator: Iterator[Any] = chain(self._first, iterator)
+        self._lap = 0
+
+    def sample(self) -> Any:
+        if not self._first:
+            raise ValueError(f"{self._argument} has no batches.")
+        return self._first[0]
+
+    def spec(self) -> Any:
+        return tf.nest.map_structure(lambda each: spec_of(each.shape, each.dtype), self._dataset.element_spec)
+
+    def read(self, key: Key, lap: int, start: int) -> Iterator[Batch]:
+        for batch in islice(self._open(lap), start, None):
+            yield share_of(batch, self._team, f"each batch of {self._argument}")
+
+    def settle(self, key: Key, laps: int) -> None:
+        self._open(laps - 1)
+        self._leave_lap()
+
+    def _open(self, lap: int) -> Iterator[Any]:
+        while self._lap < lap:
+            self._leave_lap()
+            self._iterator, self._lap = self._dataset.as_numpy_iterator(), self._lap + 1
+        return self._iterator
+
+    def _leave_lap(self) -> None:
+        if not self.endless and not pipeline.reshuffles_when_opened(self._dataset):
+            deque(self._iterator, maxlen=0)
+        self._iterator = iter(())
+
+
+class Shards(GlobalBatches):
+    """Each worker reads a dataset of its own, and a lap lasts until the longest has ended."""
+
+    def __init__(self, build: Callable[[Any], Any], team: Team, argument: str) -> None:
+        dataset = build(tf.distribute.InputContext(team.size, team.rank, team.size))
+        if not isinstance(dataset, tf.data.Dataset):
+            raise TypeError(
+                f"The function in {argument} must return a Dataset, not a {type(dataset).__name__}."
+            )
+        super().__init__(dataset, team, argument)
+        lengths = team.gather(int(dataset.cardinality()))
+        self.batches = max(lengths) if min(lengths) >= 0 else None
+        self.endless = tf.data.INFINITE_CARDINALITY in lengths
+        self.identity = {"shards": True}
+
+    def sample(self) -> Any:
+        def blank(spec: Any) -> Any:
+            zeros = tf.zeros([size or 1 for size in spec.shape], spec.dtype).numpy()
+            return np.asarray(zeros)
+
+        return self._first[0] if self._first else tf.nest.map_structure(blank, self.spec())
+
+    def read(self, key: Key, lap: int, start: int) -> Iterator[Batch]:
+        batches = islice(self._open(lap), start, None)
+        while True:
+            data = next(batches, None)
+            own = 0 if data is None else length_of(data, f"each batch of {self._argument}")
+            if not (whole := sum(self._team.gather(own))):
+                return
+            yield Batch(self.sample() if data is None else data, own, whole)

@@ -1,0 +1,64 @@
+"""Hands out a source's batches, and keeps the position among them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from keepstep._training.inputs.source import Batch, Key, Source
+
+
+@dataclass
+class Position:
+    lap: int = 0
+    # Batches taken in this lap.
+    offset: int = 0
+    # Of the last of them, as the worker of this rank had it.
+    digest: str | None = None
+    rank: int = 0
+
+
+class Feed:
+    def __init__(self, source: Source, key: Key, position: Position) -> None:
+        self._source, self._key, self._position = source, key, position
+        self._rest: Iterator[Batch] | None = None
+        self._ahead: list[Batch] = []
+        self._last: Batch | None = None
+
+    def resume(self, rank: int) -> bool:
+        """Returns whether the batch before the position is still the one that was trained on."""
+        position = self._position
+        if position.offset == 0:
+            return True
+        self._rest = self._source.read(self._key, position.lap, position.offset - 1)
+        self._last = next(self._rest, None)
+        return rank != position.rank or (self._last is not None and self._last.digest() == position.digest)
+
+    def lap_is_over(self) -> bool:
+        if self._rest is None:
+            self._rest = self._source.read(self._key, self._position.lap, self._position.offset)
+        if not self._ahead and (batch := next(self._rest, None)):
+            self._ahead.append(batch)
+        return not self._ahead
+
+    def take(self, most: int) -> list[Batch]:
+        """At least one batch, and all from one lap."""
+        position = self._position
+        if self.lap_is_over() and position.offset:
+            position.lap, position.offset, self._rest = position.lap + 1, 0, None
+        batches: list[Batch] = []
+        while len(batches) < most and not self.lap_is_over():
+            batches.append(self._ahead.pop())
+        if not batches:
+            raise ValueError(f"The data gave no batch in pass {position.lap + 1}: it must be readable again.")
+        position.offset += len(batches)
+        self._last = batches[-1]
+        return batches
+
+    def note_last_batch(self, rank: int) -> None:
+        """Only before a save, since hashing every batch would cost time."""
+        if self._last:
+            self._position.digest, self._position.rank = self._last.digest(), rank
+
+    def settle(self) -> None:
+        self._source.settle(self._key, self._position.lap + 1)

@@ -1,0 +1,61 @@
+"""This process's place in the job, from TF_CONFIG."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+
+from keepstep.protocol import names
+
+_ROLES = (names.CHIEF, names.WORKER, names.PS, names.EVALUATOR)
+
+
+@dataclass(frozen=True)
+class Place:
+    role: str = names.WORKER
+    index: int = 0
+    cluster: dict[str, list[str]] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, tf_config: str | None) -> Place:
+        try:
+            config = json.loads(tf_config or "{}")
+            cluster = {role: list(hosts) for role, hosts in config.get("cluster", {}).items() if hosts}
+            task = config["task"] if cluster else config.get("task", {})
+            place = cls(task.get("type", names.WORKER), int(task.get("index", 0)), cluster)
+            place._check()
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise ValueError(f"Cannot use {names.TF_CONFIG}={tf_config}: {error}") from error
+        return place
+
+    @property
+    def trainers(self) -> list[str]:
+        """Their addresses, the leader's first."""
+        return [*self.cluster.get(names.CHIEF, []), *self.cluster.get(names.WORKER, [])]
+
+    @property
+    def is_evaluator(self) -> bool:
+        return self.role == names.EVALUATOR
+
+    @property
+    def asynchronous(self) -> bool:
+        return names.PS in self.cluster and not self.is_evaluator
+
+    @property
+    def rank(self) -> int:
+        return self.index + (self.role == names.WORKER and names.CHIEF in self.cluster)
+
+    @property
+    def is_leader(self) -> bool:
+        return self.role in (names.CHIEF, names.WORKER) and self.rank == 0
+
+    def _check(self) -> None:
+        if unknown := {self.role, *self.cluster} - set(_ROLES):
+            raise ValueError(f"{', '.join(sorted(unknown))} is none of the roles {', '.join(_ROLES)}")
+        if len(self.cluster.get(names.CHIEF, [])) > 1:
+            raise ValueError("it lists more than one chief")
+        listed = 0 <= self.index < len(self.cluster.get(self.role, []))
+        if self.cluster and not listed and not self.is_evaluator:
+            raise ValueError(f"it does not list {self.role} {self.index}")
+        if self.asynchronous and len(self.trainers) < 2:
+            raise ValueError("with parameter servers the leader only coordinates, so add a worker")

@@ -1,0 +1,112 @@
+"""The evaluator: it runs the same script, in which each stage scores checkpoints in place of training."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from keepstep._training import randomness
+from keepstep._training.checkpoint import Ledger, StageRecord
+from keepstep._training.journal import as_number
+from keepstep._training.randomness import Purpose
+from keepstep._training.reporter import describe, scalars
+from keepstep._training.session import Session
+from keepstep._training.shelf import score_file
+from keepstep._training.stage import Plan, restore
+from keepstep._training.state import State
+from keepstep.protocol.checkpoint_id import CheckpointId
+from keepstep.protocol.folder import resumable, saved_checkpoints, write_record
+from keepstep.protocol.records import Activity
+
+POLL_SECONDS = 0.2
+
+
+def score_stage(session: Session, state: State, plan: Plan, score: Callable[[StageRecord], Any]) -> None:
+    """Returns when the trainers have ended this stage, with the state that they ended it with."""
+    number = session.stages_begun
+    session.stages_begun += 1
+    session.reporter.announce(Activity.IDLE)
+    scorer = _Scorer(session, state, plan, number, score)
+    while not scorer.look():
+        time.sleep(POLL_SECONDS)
+    session.boundary(state).reseed_alike(Purpose.AFTER_STAGE, session.seed, number)
+    randomness.reseed_tensorflow()
+
+
+class _Scorer:
+    def __init__(
+        self, session: Session, state: State, plan: Plan, number: int, score: Callable[[StageRecord], Any]
+    ) -> None:
+        self._session, self._state, self._plan, self._number, self._score = (
+            session,
+            state,
+            plan,
+            number,
+            score,
+        )
+
+    def look(self) -> bool:
+        """Scores what has come. Returns whether the stage is over."""
+        for folder, result in self._waiting():
+            try:
+                if self._take(folder, result):
+                    return True
+            except (FileNotFoundError, tf.errors.NotFoundError):
+                if not result.exists():
+                    raise  # only a checkpoint that has its score is ever taken away
+        return False
+
+    def _waiting(self) -> list[tuple[Path, Path]]:
+        """Each checkpoint with the file for its score, oldest first."""
+        settings = self._session.settings
+        if pod := settings.pod:
+            arrived = sorted(each for each in pod.inbox.glob("*") if CheckpointId.parse(each.name))
+            found = [(each, pod.scores / f"{each.name}.json") for each in arrived]
+            return [(folder, result) for folder, result in found if not result.exists()]
+        found = [(each, score_file(each)) for each in saved_checkpoints(settings.local_folder)]
+        # The newest in any case: it tells a new process where the trainers are.
+        return [each for each in found if not each[1].exists() or each is found[-1]]
+
+    def _take(self, folder: Path, result: Path) -> bool:
+        session, ledger = self._session, Ledger.read(folder)
+        latest = len(ledger.stages) - 1
+        if latest < self._number:
+            # The trainers have gone back to a stage that this process has left.
+            if not result.exists():
+                self._write(result, {})
+            return False
+        session.ledger, record = ledger, ledger.stages[self._number]
+        if latest > self._number:
+            self._restore(folder)
+            return True
+        record.length = self._plan.length
+        over, metrics = record.is_over or not resumable(folder), None
+        if not result.exists():
+            self._restore(folder)
+            metrics = self._measure(record)
+        if over:
+            self._restore(folder)
+        if metrics is not None:
+            self._write(result, metrics)  # last, since the checkpoint goes once it has its score
+        return over
+
+    def _restore(self, folder: Path) -> None:
+        restore(self._session, self._state, self._plan, folder, self._number)
+
+    def _measure(self, record: StageRecord) -> dict[str, float]:
+        session, measured = self._session, self._score(record)
+        if not isinstance(measured, Mapping):
+            raise TypeError(f"score must return a mapping of metrics, not a {type(measured).__name__}.")
+        metrics = {name: as_number(name, value) for name, value in scalars(measured).items()}
+        session.reporter.record_metrics(metrics)
+        session.reporter.announce(Activity.IDLE, step=session.ledger.step)
+        session.show(f"Scored step {session.ledger.step} - {describe(metrics)}")
+        return metrics
+
+    def _write(self, result: Path, metrics: Mapping[str, float]) -> None:
+        result.parent.mkdir(exist_ok=True)
+        write_record(result, self._session.journal.as_score(metrics))

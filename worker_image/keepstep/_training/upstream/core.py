@@ -1,0 +1,110 @@
+"""Private names of TensorFlow itself."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from types import FrameType
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.distribute import distribute_lib, ps_values
+from tensorflow.python.ops import gen_random_ops
+
+
+@contextmanager
+def outside_strategy() -> Iterator[None]:
+    """Within a replica, lets code run as it would without any strategy."""
+    distribute_lib._push_per_thread_mode(distribute_lib._get_default_replica_mode())
+    try:
+        yield
+    finally:
+        distribute_lib._pop_per_thread_mode()
+
+
+def unwrapped(variable: Any) -> Any:
+    """The plain variable behind one on a parameter server."""
+    while isinstance(variable, (ps_values.AggregatingVariable, ps_values.CachingVariable)):
+        variable = variable.get()
+    return variable
+
+
+def dataset_kind(dataset: Any) -> str:
+    return type(dataset).__name__.strip("_").removesuffix("V2").removesuffix("Dataset")
+
+
+def dataset_inputs(dataset: Any) -> list[Any]:
+    return list(dataset._inputs())
+
+
+def dataset_is_unordered(dataset: Any) -> bool:
+    return getattr(dataset, "_deterministic", None) == "false"
+
+
+def dataset_operations(dataset: Any) -> set[str]:
+    """The operations in the functions that were passed to this one transformation."""
+    graphs = [each.function.graph.as_graph_def() for each in dataset._functions()]
+    nested = [function.node_def for graph in graphs for function in graph.library.function]
+    return {node.op for nodes in (*(graph.node for graph in graphs), *nested) for node in nodes}
+
+
+def _each_of(shape: Any, parameter: Any) -> Any:
+    return tf.concat([tf.cast(shape, tf.int32), tf.shape(parameter)], axis=0)
+
+
+_STATELESS: dict[str, Callable[..., Any]] = {
+    "random_standard_normal": lambda seed, shape, dtype: tf.random.stateless_normal(shape, seed, dtype=dtype),
+    "truncated_normal": lambda seed, shape, dtype: tf.random.stateless_truncated_normal(
+        shape, seed, dtype=dtype
+    ),
+    "random_uniform": lambda seed, shape, dtype: tf.random.stateless_uniform(shape, seed, dtype=dtype),
+    "random_uniform_int": lambda seed, shape, low, high: tf.random.stateless_uniform(
+        shape, seed, low, high, low.dtype
+    ),
+    "random_shuffle": lambda seed, value: tf.random.experimental.stateless_shuffle(value, seed),
+    "multinomial": lambda seed, logits, count, output_dtype: tf.random.stateless_categorical(
+        logits, count, seed, output_dtype
+    ),
+    "random_gamma": lambda seed, shape, alpha: tf.random.stateless_gamma(
+        _each_of(shape, alpha), seed, alpha, dtype=alpha.dtype
+    ),
+    "random_poisson_v2": lambda seed, shape, rate, dtype: tf.random.stateless_poisson(
+        _each_of(shape, rate), seed, rate, dtype
+    ),
+}
+_next_seed: Callable[[], Any] | None = None
+
+
+def seed_random_operations(next_seed: Callable[[], Any] | None) -> None:
+    """Make `tf.random.normal` and its kin draw from `next_seed`, or with None from their kernels again.
+
+    A kernel counts its draws where no checkpoint can reach.
+    """
+    global _next_seed
+    _wrap_random_operations()
+    _next_seed = next_seed
+
+
+@cache
+def _wrap_random_operations() -> None:
+    def wrap(stateful: Callable[..., Any], stateless: Callable[..., Any]) -> Callable[..., Any]:
+        def draw(*arguments: Any, **options: Any) -> Any:
+            if _next_seed is None or _tracing_for_tf_data():
+                return stateful(*arguments, **options)
+            kept = {name: value for name, value in options.items() if name not in ("seed", "seed2", "name")}
+            return stateless(_next_seed(), *arguments, **kept)
+
+        return draw
+
+    for name, stateless in _STATELESS.items():
+        setattr(gen_random_ops, name, wrap(getattr(gen_random_ops, name), stateless))
+
+
+def _tracing_for_tf_data() -> bool:
+    """A pipeline runs ahead of training, and would race the model for the same stream."""
+    frame: FrameType | None = None if tf.executing_eagerly() else sys._getframe()
+    while frame and frame.f_globals.get("__name__") != "tensorflow.python.data.ops.structured_function":
+        frame = frame.f_back
+    return frame is not None

@@ -1,0 +1,27 @@
+"""Swaps an attribute of someone else's object for a while."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+_ABSENT = object()
+
+
+@contextmanager
+def replaced(owner: Any, name: str, replacement: Any) -> Iterator[None]:
+    if not hasattr(owner, name):
+        raise RuntimeError(f"This version of Keras or TensorFlow is not supported: it has no {name}.")
+    original = vars(owner).get(name, _ABSENT)
+    # Past an instance's __setattr__, with which Keras would track the replacement.
+    assign = partial(setattr, owner) if isinstance(owner, type) else vars(owner).__setitem__
+    assign(name, replacement)
+    try:
+        yield
+    finally:
+        if original is _ABSENT:
+            del vars(owner)[name]
+        else:
+            assign(name, original)
