@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-fast test-full lint format crds lock
+.PHONY: demo test test-fast test-full test-library lint format crds lock
 
 demo: $(VENV)/.command  ## Train on a local cluster through an eviction. ARGS=--keep leaves it running.
 	$(BIN)/keepstep demo $(ARGS)
@@ -16,6 +16,11 @@ test-fast: lint  ## Linters and unit tests.
 
 test-full: lint  ## Everything, the slow cases too.
 	$(BIN)/pytest
+
+test-library:  ## The library's tests on other versions: PYTHON=python3.10 WITH="tensorflow==2.16.2 tf-keras==2.16.0"
+	$(PYTHON) -m venv --clear $(VENV)-library
+	$(VENV)-library/bin/pip install --quiet $(WITH) --editable '.[tensorflow]' hypothesis pytest pytest-timeout
+	$(VENV)-library/bin/pytest tests/unit/library tests/integration/library -m "not slow"
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .
@@ -49,5 +54,7 @@ $(VENV)/.command: pyproject.toml constraints.txt | $(BIN)/pip
 	@touch $@
 
 $(VENV)/.development: pyproject.toml constraints.txt | $(BIN)/pip
+	@$(BIN)/python -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+		|| { echo "The operator needs Python 3.11 or later: delete $(VENV) and run 'make PYTHON=...'." >&2; exit 1; }
 	$(INSTALL) --editable '.[operator,tensorflow,dev]'
 	@touch $@

@@ -1,13 +1,13 @@
 """Real TensorFlow processes on loopback."""
 
+import io
 import json
-import os
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.servers import free_ports
+from keepstep.protocol.records import Drill
+from keepstep_client.processes import Shape, run_processes
 
 SCRIPTS = Path(__file__).parent / "scripts"
 
@@ -22,34 +22,36 @@ class Ended:
     code: int
     output: str
 
+    def of(self, slot):
+        assert self.code == 0, self.output
+        prefix = f"[{slot}] "
+        return result_in(
+            "\n".join(x.removeprefix(prefix) for x in self.output.splitlines() if x.startswith(prefix))
+        )
+
     @property
     def result(self):
-        assert self.code == 0, self.output
-        return result_in(self.output)
+        return self.of("worker-0")
 
 
-def run_workers(script, folder, workers, every_steps=1000, **parameters):
-    """Run the script to its end on so many workers, which keep their checkpoints in `folder`."""
-    folder.mkdir(exist_ok=True)
-    cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(workers)]}
-    logs = [folder / f"worker-{rank}.log" for rank in range(workers)]
-    processes = []
-    try:
-        for rank, log in enumerate(logs):
-            env = {
-                **os.environ,
-                "TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": rank}}),
-                "KEEPSTEP_CHECKPOINT_DIR": str(folder),
-                "KEEPSTEP_CHECKPOINT_EVERY_STEPS": str(every_steps),
-                **{f"KEEPSTEP_PARAM_{name.upper()}": str(value) for name, value in parameters.items()},
-            }
-            with log.open("w") as output:
-                command = [sys.executable, SCRIPTS / script]
-                processes.append(subprocess.Popen(command, env=env, stdout=output, stderr=output))
-        return [
-            Ended(each.wait(timeout=180), log.read_text()) for each, log in zip(processes, logs, strict=True)
-        ]
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
+def run_workers(
+    script, folder, workers, every_steps=1000, *, ps=0, evaluator=False, cue=None, variables=(), **parameters
+):
+    """Run the script to its end on so many workers, which keep their checkpoints in `folder`.
+
+    `cue` is (rank, signal, step): that worker sends itself the signal after that step.
+    """
+    variables = {
+        **dict(variables),
+        "KEEPSTEP_CHECKPOINT_DIR": str(folder),
+        "KEEPSTEP_CHECKPOINT_EVERY_STEPS": str(every_steps),
+        **{f"KEEPSTEP_PARAM_{name.upper()}": str(value) for name, value in parameters.items()},
+    }
+
+    def variables_of(slot):
+        cued = cue and slot == ("worker", cue[0])
+        return {**variables, "KEEPSTEP_DRILL": Drill(None, *cue[1:]).to_json() if cued else ""}
+
+    output, shape = io.BytesIO(), Shape(workers, ps=ps, evaluator=evaluator)
+    ending = run_processes([sys.executable, SCRIPTS / script], shape, output, variables_of)
+    return Ended(ending.code, output.getvalue().decode() + ending.message)

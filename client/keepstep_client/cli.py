@@ -2,13 +2,16 @@
 
 import shlex
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from keepstep_client import local
 from keepstep_client.demo import run_demo
+from keepstep_client.drill import run_drill
 from keepstep_client.errors import KeepstepError
+from keepstep_client.processes import Shape, run_processes
 
 app = typer.Typer(
     help="Distributed TensorFlow on Kubernetes that survives preemption.",
@@ -26,6 +29,40 @@ def demo(
 ) -> None:
     """Train on Fashion-MNIST on a local cluster, and evict a worker on the way."""
     run_demo(keep=keep)
+
+
+Script = Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A script that uses the library.")]
+Arguments = Annotated[list[str] | None, typer.Argument(help="The script's own arguments.")]
+Workers = Annotated[int, typer.Option(min=1, max=256, help="How many worker processes to run.")]
+Gpus = Annotated[int, typer.Option(min=0, help="GPUs for each worker. With 0, all share what there is.")]
+# What follows the script's name is the script's.
+_FOR_SCRIPTS = {"allow_interspersed_args": False}
+
+
+@app.command(context_settings=_FOR_SCRIPTS)
+def run(
+    script: Script,
+    arguments: Arguments = None,
+    workers: Workers = 1,
+    gpus: Gpus = 0,
+    ps: Annotated[int, typer.Option(min=0, max=256, help="Parameter servers, which come with a chief.")] = 0,
+    evaluator: Annotated[bool, typer.Option("--evaluator", help="Add one that scores checkpoints.")] = False,
+) -> None:
+    """Run a script as several processes on this machine. Ctrl-C saves and stops; running it again resumes."""
+    command = [sys.executable, str(script), *(arguments or [])]
+    ending = run_processes(command, Shape(workers, gpus, ps, evaluator), sys.stdout.buffer)
+    if ending.code:
+        typer.echo(ending.message, err=True)
+    raise typer.Exit(ending.code)
+
+
+@app.command(context_settings=_FOR_SCRIPTS)
+def drill(script: Script, arguments: Arguments = None, workers: Workers = 2, gpus: Gpus = 0) -> None:
+    """Check that a script ends the same after a SIGTERM and a SIGKILL as it does uninterrupted."""
+    command = [sys.executable, str(script), *(arguments or [])]
+    verdict = run_drill(command, Shape(workers, gpus), lambda line: typer.echo(line, err=True))
+    typer.echo(verdict.message)
+    raise typer.Exit(0 if verdict.identical else 1)
 
 
 @local_app.command("up")

@@ -11,7 +11,9 @@ run = keepstep.init(seed=3)
 x = np.arange(12.0).reshape(6, 2) / 8
 model = keras.Sequential([keras.Input((2,)), keras.layers.BatchNormalization(), keras.layers.Dense(1)])
 model.compile("adam", "mse", metrics=["mae"])
-history = run.fit(model, x, x[:, :1], batch_size=4, epochs=2, validation_data=(x, x[:, :1]), verbose=0)
+history = run.fit(
+    model, x, x[:, :1], batch_size=4, epochs=2, validation_data=(x, x[:, :1]), verbose=0, export=False
+)
 
 total, ran = keras.Variable(0.0), []
 for step, batch in run.steps(int(run.parameters["steps"]), data=x, batch_size=2, state={"total": total}):

@@ -59,7 +59,9 @@ with run.strategy.scope():
 
 # An epoch is 7 training passes, the last with one example for two workers, then 3 validation passes.
 epochs = int(run.parameters.get("epochs", 3))
-history = run.fit(model, x[:97], y[:97], batch_size=16, epochs=epochs, validation_data=(x[97:], y[97:]))
+history = run.fit(
+    model, x[:97], y[:97], batch_size=16, epochs=epochs, validation_data=(x[97:], y[97:]), export=False
+)
 between = {"weights": digest(model.weights), "random": [random.random(), np.random.rand()]}
 run.log({"between": 1})
 
