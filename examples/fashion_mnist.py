@@ -1,31 +1,12 @@
-"""Classify Fashion-MNIST (Zalando Research, MIT licence), alone or on many workers."""
-
-import gzip
-import sys
-from pathlib import Path
+"""Classify Fashion-MNIST with `run.fit`: alone, on many workers, or with parameter servers."""
 
 import keras
-import numpy as np
-from numpy.typing import NDArray
+from fashion_data import load
 
 import keepstep
 
 run = keepstep.init(seed=0)
-# The worker image has the data here, from Debian's dataset-fashion-mnist.
-folder = Path(run.parameters.get("data", "/usr/share/datasets/fashion-mnist"))
-
-
-def load(part: str) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    images = gzip.decompress((folder / f"{part}-images-idx3-ubyte.gz").read_bytes())
-    labels = gzip.decompress((folder / f"{part}-labels-idx1-ubyte.gz").read_bytes())
-    return np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28), np.frombuffer(
-        labels, np.uint8, offset=8
-    )
-
-
-if not folder.is_dir():
-    sys.exit(f"{folder} is missing: install dataset-fashion-mnist, or set KEEPSTEP_PARAM_DATA to the files.")
-x, y = load("train")
+x, y = load(run, "train")
 
 with run.strategy.scope():
     model = keras.Sequential(
@@ -47,6 +28,5 @@ with run.strategy.scope():
     )
 
 # Nothing is chosen by the validation results, so they are a fair test score.
-run.fit(
-    model, x, y, batch_size=256, epochs=int(run.parameters.get("epochs", "8")), validation_data=load("t10k")
-)
+epochs = int(run.parameters.get("epochs", "8"))
+run.fit(model, x, y, batch_size=256, epochs=epochs, validation_data=load(run, "t10k"))
