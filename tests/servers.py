@@ -1,9 +1,11 @@
 """Real servers for integration tests, on free loopback ports. They need no root."""
 
 import http.client
+import json
 import os
 import secrets
 import socket
+import ssl
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -13,6 +15,9 @@ from pathlib import Path
 from keepstep_client.local import clients, programs
 from keepstep_client.local.commands import succeeds, tail, wait_until
 from keepstep_client.local.native.api_server import LOOPBACK, configure
+from keepstep_client.local.native.credentials import Authority
+
+SEAWEEDFS = programs.CondaPrograms("seaweedfs", ("seaweedfs==4.18",))
 
 
 def free_ports(count: int) -> list[int]:
@@ -23,12 +28,14 @@ def free_ports(count: int) -> list[int]:
 
 
 @contextmanager
-def _serving(command: list[str], folder: Path, ready: Callable[[], bool], env=None) -> Iterator[None]:
+def _serving(
+    command: list[str], folder: Path, ready: Callable[[], bool], env=None, package=programs.SERVERS
+) -> Iterator[None]:
     name, log = command[0], folder / f"{command[0]}.log"
     with log.open("a") as output:
         process = subprocess.Popen(
             command,
-            env={"PATH": str(programs.SERVERS.install()), "HOME": str(folder), **(env or {})},
+            env={"PATH": str(package.install()), "HOME": str(folder), **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -78,11 +85,19 @@ def api_server(folder: Path) -> Iterator[ApiServer]:
 class MinioServer:
     """Keeps its port, keys and data from `stop` to the next `start`."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, domain: str | None = None) -> None:
+        """With a domain it serves TLS, signed by `self.ca_file`, and takes buckets from host names."""
+        self._folder, self._domain = folder, domain
         (self._port,) = free_ports(1)
         self._running = ExitStack()
         self.endpoint = f"http://{LOOPBACK}:{self._port}"
+        if domain:
+            authority = Authority.create(folder / "authority")
+            identity = authority.issue("minio", hosts=[LOOPBACK, domain, f"*.{domain}"])
+            (folder / "certs").mkdir()
+            identity.certificate.rename(folder / "certs/public.crt")
+            identity.key.rename(folder / "certs/private.key")
+            self.ca_file, self.endpoint = str(authority.certificate), f"https://{domain}:{self._port}"
         self.access_key = secrets.token_hex(8)
         self.secret_key = secrets.token_hex(16)
 
@@ -95,13 +110,21 @@ class MinioServer:
             "MINIO_BROWSER": "off",
             "MINIO_UPDATE": "off",
         }
+        if self._domain:
+            command.insert(2, f"--certs-dir={self._folder / 'certs'}")
+            env["MINIO_DOMAIN"] = self._domain
         self._running.enter_context(_serving(command, self._folder, self._ready, env))
 
     def stop(self) -> None:
         self._running.close()
 
     def _ready(self) -> bool:
-        with closing(http.client.HTTPConnection(LOOPBACK, self._port, timeout=5)) as connection:
+        if self._domain:
+            trust = ssl.create_default_context(cafile=self.ca_file)
+            connection = http.client.HTTPSConnection(LOOPBACK, self._port, timeout=5, context=trust)
+        else:
+            connection = http.client.HTTPConnection(LOOPBACK, self._port, timeout=5)
+        with closing(connection):
             try:
                 connection.request("GET", "/minio/health/cluster")
                 return connection.getresponse().status == http.client.OK
@@ -110,12 +133,48 @@ class MinioServer:
 
 
 @contextmanager
-def minio_server(folder: Path) -> Iterator[MinioServer]:
+def minio_server(folder: Path, domain: str | None = None) -> Iterator[MinioServer]:
     """A MinIO without buckets."""
     folder.mkdir(parents=True, exist_ok=True)
-    server = MinioServer(folder)
+    server = MinioServer(folder, domain)
     server.start()
     try:
         yield server
     finally:
         server.stop()
+
+
+@dataclass(frozen=True)
+class S3Server:
+    endpoint: str
+    access_key: str
+    secret_key: str
+
+
+@contextmanager
+def seaweedfs_server(folder: Path) -> Iterator[S3Server]:
+    """A SeaweedFS without buckets."""
+    options = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+    ports = dict(zip(options, free_ports(len(options)), strict=True))
+    server = S3Server(f"http://{LOOPBACK}:{ports['s3.port']}", secrets.token_hex(8), secrets.token_hex(16))
+    keys = {"accessKey": server.access_key, "secretKey": server.secret_key}
+    identity = {"name": "test", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    command = [
+        *("weed", "server", "-s3", f"-ip={LOOPBACK}", f"-dir={folder}", f"-s3.config={folder}/s3.json"),
+        *("-master.telemetry=false", "-master.peers=none", "-s3.port.iceberg=0"),
+        *("-master.volumeSizeLimitMB=64", "-volume.max=500"),
+        *(f"-{part}.localSocket={folder}/{part}.sock" for part in ("filer", "s3")),
+        *(f"-{option}={port}" for option, port in ports.items()),
+    ]
+
+    def ready() -> bool:
+        with closing(http.client.HTTPConnection(LOOPBACK, ports["s3.port"], timeout=5)) as connection:
+            try:
+                connection.request("GET", "/status")
+                return connection.getresponse().status == http.client.OK
+            except OSError:
+                return False
+
+    with _serving(command, folder, ready, package=SEAWEEDFS):
+        yield server

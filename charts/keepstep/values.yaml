@@ -24,6 +24,12 @@ storage:
   region: ""
   # A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, which you create in each job's namespace.
   secretName: ""
+  # Instead of a Secret: {roleArn: ...}, and optionally the token's audience and the STS endpoint.
+  webIdentity: {}
+  # Path or VirtualHost. Empty means Path, except at AWS.
+  addressing: ""
+  # A ConfigMap with a private authority's ca.crt, which you create in each job's namespace.
+  caConfigMapName: ""
 
 # A single MinIO server as the default storage, for a cluster that has no object store.
 minio:

@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from keepstep_operator.resource.spec import Storage
+from pydantic import ValidationError
+
+from keepstep.protocol.names import DEFAULT_STORAGE
+from keepstep_operator.resource.storage import Storage
 
 
 class SettingsError(Exception):
@@ -25,14 +28,11 @@ class Settings:
                 raise SettingsError(f"{name} is not set; the Helm chart sets it.")
             return environ[name]
 
-        storage = None
-        if environ.get("KEEPSTEP_STORAGE_URL"):
-            storage = Storage(
-                url=environ["KEEPSTEP_STORAGE_URL"],
-                endpoint=environ.get("KEEPSTEP_STORAGE_ENDPOINT") or None,
-                region=environ.get("KEEPSTEP_STORAGE_REGION") or None,
-                secret_name=required("KEEPSTEP_STORAGE_SECRET"),
-            )
+        try:
+            text = environ.get(DEFAULT_STORAGE)
+            storage = Storage.model_validate_json(text) if text else None
+        except ValidationError as error:
+            raise SettingsError(f"{DEFAULT_STORAGE} is not a job's checkpoints.storage: {error}") from None
         return cls(
             agent_image=required("KEEPSTEP_AGENT_IMAGE"),
             default_storage=storage,

@@ -9,6 +9,8 @@ import yaml
 from keepstep_client import assets
 from keepstep_client.errors import CommandError
 from keepstep_client.local.commands import run, succeeds
+from keepstep_operator.resource.storage import Storage
+from keepstep_operator.settings import Settings
 from tests.servers import api_server
 
 CHART = assets.path("charts/keepstep")
@@ -139,24 +141,27 @@ def test_minio_credentials_go_only_to_the_named_namespaces(release):
         (
             [MINIO],
             {
-                "URL": "s3://keepstep",
-                "ENDPOINT": "http://keepstep-minio.keepstep-system.svc:9000",
-                "SECRET": "keepstep-storage",
+                "url": "s3://keepstep",
+                "endpoint": "http://keepstep-minio.keepstep-system.svc:9000",
+                "secretName": "keepstep-storage",
             },
         ),
         (
             ["storage.url=s3://team/runs", "storage.region=eu-west-1", "storage.secretName=s3"],
-            {"URL": "s3://team/runs", "REGION": "eu-west-1", "SECRET": "s3"},
+            {"url": "s3://team/runs", "region": "eu-west-1", "secretName": "s3"},
+        ),
+        (
+            ["storage.url=s3://team", "storage.webIdentity.roleArn=arn", "storage.caConfigMapName=ca"],
+            {"url": "s3://team", "webIdentity": {"roleArn": "arn"}, "caConfigMapName": "ca"},
         ),
     ],
-    ids=["none", "minio", "own"],
+    ids=["none", "minio", "own", "web identity"],
 )
 def test_default_storage_reaches_the_operator(release, values, storage):
     notes = release.install("image.repository=registry.example/operator", "image.tag=7", *values)
-    assert release.operator_settings() == {
-        "KEEPSTEP_AGENT_IMAGE": "registry.example/operator:7",
-        **{f"KEEPSTEP_STORAGE_{name}": value for name, value in storage.items()},
-    }
+    settings = Settings.from_environment(release.operator_settings())
+    assert settings.agent_image == "registry.example/operator:7"
+    assert settings.default_storage == (Storage.model_validate(storage) if storage else None)
     assert ("WARNING" in notes) == (not storage)
 
 

@@ -1,1 +1,1 @@
-"""The agent: a sidecar that moves checkpoints between its pod and S3, and serves metrics."""
+"""The agent: a sidecar that moves checkpoints between its pod and the store, and serves metrics."""

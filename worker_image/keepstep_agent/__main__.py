@@ -13,10 +13,10 @@ from keepstep.protocol.folder import AttemptFolder, write_termination_message
 from keepstep_agent.config import Config
 from keepstep_agent.evaluation import Courier
 from keepstep_agent.install import install
-from keepstep_agent.keeper import Keeper
+from keepstep_agent.keeper import Keeper, keep_nothing
 from keepstep_agent.server import make_server
-from keepstep_agent.state import POLL_SECONDS, State
-from keepstep_agent.storage.store import Store
+from keepstep_agent.state import POLL_SECONDS, Chore, State
+from keepstep_agent.storage import open_store
 
 
 def main() -> None:
@@ -26,23 +26,27 @@ def main() -> None:
     config = Config.from_environment(os.environ)
     folder = AttemptFolder.from_environment()
     install(Path(os.environ[names.POD_DIR]), folder)
-    state = State(folder.store_state)
-    store = Store(config.store) if config.store else None
-    evaluates = store and config.role == names.EVALUATOR
-    work = Courier(folder, state, store) if store and evaluates else Keeper(config, folder, state, store)
+    state = State(folder)
     threading.excepthook = _crash
-    for chore in work.chores:
+    for chore in _chores(config, folder, state):
         threading.Thread(target=state.repeat, args=[chore], daemon=True).start()
     threading.Thread(target=make_server(config, folder).serve_forever, daemon=True).start()
 
     signal.sigwait({signal.SIGTERM})
     # Without a launcher this is the last chance to commit, and the kubelet may cut it short.
-    report = folder.report()
-    write_termination_message(report)
-    while not report.stored:
+    state.terminating = True
+    told = None
+    while not (told and (told.stored or told.refusal)):
+        if (report := folder.report()) != told:
+            write_termination_message(told := report)
         time.sleep(POLL_SECONDS)
-        report = folder.report()
-    write_termination_message(report)
+
+
+def _chores(config: Config, folder: AttemptFolder, state: State) -> list[Chore]:
+    if config.run is None:
+        return [lambda: keep_nothing(folder, state)]
+    work = Courier if config.role == names.EVALUATOR else Keeper
+    return work(config, folder, state, open_store(config.run)).chores
 
 
 def _crash(failure: threading.ExceptHookArgs) -> None:

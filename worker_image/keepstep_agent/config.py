@@ -1,18 +1,11 @@
 """The agent's configuration, which the operator passes as variables."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from keepstep.protocol import names
-
-
-@dataclass(frozen=True)
-class StoreConfig:
-    url: str
-    endpoint: str | None
-    region: str | None
-    access_key: str
-    secret_key: str = field(repr=False)
+from keepstep_agent.storage.location import Location
+from keepstep_agent.storage.retention import Retention
 
 
 @dataclass(frozen=True)
@@ -27,20 +20,18 @@ class Config:
     has_launcher: bool
     host: str
     port: int
-    store: StoreConfig | None
+    run: Location | None
+    keep: Retention
+    # The warm start's run, and which checkpoint of it.
+    source: Location | None
+    source_checkpoint: str
 
     @classmethod
     def from_environment(cls, environ: Mapping[str, str]) -> "Config":
-        store = None
-        if names.RUN_URL in environ:
-            store = StoreConfig(
-                url=environ[names.RUN_URL],
-                endpoint=environ.get(names.STORAGE_ENDPOINT),
-                region=environ.get(names.STORAGE_REGION),
-                # `echo key | base64` leaves a newline in many a Secret.
-                access_key=environ[names.ACCESS_KEY].strip(),
-                secret_key=environ[names.SECRET_KEY].strip(),
-            )
+        def location(prefix: str) -> Location | None:
+            url = environ.get(prefix + names.RUN_URL)
+            return Location.from_environment(url, environ, prefix) if url else None
+
         host, _, port = environ.get(names.AGENT_LISTEN, f":{names.AGENT_PORT}").rpartition(":")
         return cls(
             job=environ[names.JOB_NAME],
@@ -53,5 +44,13 @@ class Config:
             has_launcher=environ[names.HAS_LAUNCHER] == "true",
             host=host,
             port=int(port),
-            store=store,
+            run=location(""),
+            keep=Retention(
+                last=int(environ[names.KEEP_LAST]),
+                best=int(environ[names.KEEP_BEST]),
+                every_steps=int(environ.get(names.KEEP_EVERY_STEPS, 0)) or None,
+                unscored=environ.get(names.HAS_EVALUATOR) == "true",
+            ),
+            source=location(names.SOURCE_PREFIX),
+            source_checkpoint=environ.get(names.WARM_START_CHECKPOINT, "Latest"),
         )

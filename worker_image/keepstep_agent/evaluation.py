@@ -1,13 +1,18 @@
 """The agent's work in the evaluator's pod: bring checkpoints in, and store their scores."""
 
 import logging
+from pathlib import Path
 
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.folder import AttemptFolder
+from keepstep_agent.config import Config
+from keepstep_agent.mirror import place
 from keepstep_agent.outbox import discard
+from keepstep_agent.outputs import Outputs
 from keepstep_agent.state import Chore, State
 from keepstep_agent.storage.catalog import Catalog, Contents
 from keepstep_agent.storage.errors import UnsoundError
+from keepstep_agent.storage.manifest import Manifest
 from keepstep_agent.storage.scores import read_score, score_path
 from keepstep_agent.storage.store import Store
 from keepstep_agent.storage.transfer import restore
@@ -20,16 +25,19 @@ logger = logging.getLogger(__name__)
 
 
 class Courier:
-    def __init__(self, folder: AttemptFolder, state: State, store: Store) -> None:
+    def __init__(self, config: Config, folder: AttemptFolder, state: State, store: Store) -> None:
         self._folder, self._state, self._store = folder, state, store
+        self._outputs = Outputs(config, folder, state, store)
         self._catalog = Catalog(store)
         self._handled: set[CheckpointId] = set()
+        self._placed: list[set[Path]] = []
 
     @property
     def chores(self) -> list[Chore]:
         return [self._exchange]
 
     def _exchange(self) -> float:
+        ended = self._state.script_has_ended
         scored = self._folder.new_scores()
         for checkpoint in scored:
             self._store_score(checkpoint)
@@ -42,7 +50,11 @@ class Courier:
             if (delivered := self._folder.inbox / str(checkpoint)).exists():
                 discard(delivered)
             (self._folder.scores / f"{checkpoint}.json").unlink()
-        self._state.update(resumed_step=0)
+        if ended and self._state.now.pending:
+            self._outputs.store_log()
+        self._state.update(resumed_step=0, pending=not ended)
+        if ended:
+            return LIST_SECONDS
         return 0 if self._deliver_next(contents) else LIST_SECONDS
 
     def _store_score(self, checkpoint: CheckpointId) -> None:
@@ -55,14 +67,28 @@ class Courier:
         there = set(filter(None, (CheckpointId.parse(path.name) for path in self._folder.inbox.iterdir())))
         # The newest tells the script whether training is over, so it comes even if it has its score.
         newest = max(contents.checkpoints, default=None)
-        wanted = (each for each in contents.checkpoints if each not in contents.evaluations or each == newest)
+        wanted = (
+            each
+            for each, manifest in contents.checkpoints.items()
+            if each == newest or not (manifest.mirrored or each in contents.evaluations)
+        )
         checkpoint = next((each for each in wanted if each not in there and each not in self._handled), None)
         if checkpoint is None or len(there) >= INBOX_SIZE:
             return False
         try:
-            target = self._folder.inbox / str(checkpoint)
-            restore(self._store, checkpoint.folder, contents.checkpoints[checkpoint], target)
+            self._deliver(contents.checkpoints[checkpoint])
         except UnsoundError as error:
             logger.warning("Checkpoint %s gets no score: %s.", checkpoint, error)
         self._handled.add(checkpoint)
         return True
+
+    def _deliver(self, manifest: Manifest) -> None:
+        if not manifest.mirrored:
+            restore(self._store, manifest.id.folder, manifest, self._folder.inbox / str(manifest.id))
+            return
+        # A script without the library watches its folder, and may still be reading the one before.
+        restore(self._store, manifest.id.folder, manifest, self._folder.restored)
+        self._placed.append(set(place(self._folder.restored, self._folder.mirrored)))
+        if len(self._placed) > INBOX_SIZE:
+            for path in self._placed.pop(0).difference(*self._placed):
+                path.unlink(missing_ok=True)

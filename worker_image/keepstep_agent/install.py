@@ -15,6 +15,6 @@ def install(pod_dir: Path, folder: AttemptFolder) -> None:
         (draft / LAUNCHER).write_text("from keepstep.launcher.main import main\n\nmain()\n")
         draft.rename(library)
     # The trainer may run as any user.
-    for shared in (folder.path, folder.outbox, folder.models, folder.inbox, folder.scores):
+    for shared in (folder.path, folder.outbox, folder.models, folder.inbox, folder.scores, folder.mirrored):
         shared.mkdir(parents=True, exist_ok=True)
         shared.chmod(0o777)

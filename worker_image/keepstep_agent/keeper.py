@@ -1,98 +1,168 @@
 """The agent's work in a trainer's pod: restore once, then commit whatever the script saves."""
 
 import logging
+import os
+import shutil
 from pathlib import Path
 
+from keepstep.protocol import names
 from keepstep.protocol.checkpoint_id import CheckpointId
-from keepstep.protocol.folder import AttemptFolder, read_assignment, saved_checkpoints
-from keepstep.protocol.records import Action, Output
+from keepstep.protocol.folder import AttemptFolder, read_assignment, read_record, saved_checkpoints
+from keepstep.protocol.records import Action, Outcome, Output, Report
 from keepstep_agent.config import Config
+from keepstep_agent.mirror import Mirror
 from keepstep_agent.outbox import Outbox, discard
-from keepstep_agent.resume import ResumePoint, resume
+from keepstep_agent.outputs import Outputs
+from keepstep_agent.resume import ResumePoint, Resumer
 from keepstep_agent.state import POLL_SECONDS, Chore, State
+from keepstep_agent.storage import open_store, pruning
 from keepstep_agent.storage.catalog import Catalog
-from keepstep_agent.storage.manifest import Manifest
+from keepstep_agent.storage.claims import check_claim
+from keepstep_agent.storage.errors import StoreError
+from keepstep_agent.storage.manifest import MIRROR, Manifest
 from keepstep_agent.storage.store import Store
 from keepstep_agent.storage.transfer import commit
+from keepstep_agent.warm_start import WarmStart
 
 CLAIM_POLL_SECONDS = 0.2
+FOLDER_POLL_SECONDS = 0.1
+HISTORY = "history.jsonl"
 
 logger = logging.getLogger(__name__)
 
 
 class Keeper:
-    def __init__(self, config: Config, folder: AttemptFolder, state: State, store: Store | None) -> None:
+    def __init__(self, config: Config, folder: AttemptFolder, state: State, store: Store) -> None:
         self._config, self._folder, self._state, self._store = config, folder, state, store
         self._outbox = Outbox(folder.outbox, state)
-        self._catalog = Catalog(store) if store else None
-        self._surveyed = False
+        self._mirror = Mirror(folder, state)
+        self._outputs = Outputs(config, folder, state, store)
+        self._catalog = Catalog(store)
+        self._surveyed = self._aborted_uploads = False
+        # The script has ended, and all that it left is in the outbox.
+        self._swept = False
+        if state.now.resumed_step is not None:
+            state.update(pending=True)
 
     @property
     def chores(self) -> list[Chore]:
-        """One waits for the store, so the other looks after the pod's disk."""
+        """One may wait for the store, so another looks after the pod's disk."""
         return [self._use_store, self._tend_folder]
 
     def _use_store(self) -> float:
         if self._state.now.resumed_step is None:
             return self._restore()
+        swept = self._swept
         with self._outbox.take() as checkpoint:
             if checkpoint:
                 self._commit(checkpoint)
-                return 0
-        if not self._surveyed:
-            self._survey()
-        self._commit_model()
+        if self._config.is_leader and not self._surveyed:
+            self._state.record_best(self._catalog.read().ranking)
+            self._surveyed = True
+        self._outputs.store_events()
+        if checkpoint:
+            return 0
+        self._outputs.store_model()
+        if swept and self._state.now.pending:
+            self._outputs.store_events(now=True)
+            self._outputs.store_log()
+            self._state.record_error(None)
+            self._state.update(pending=False)
         return POLL_SECONDS
 
     def _tend_folder(self) -> float:
+        ended = self._state.script_has_ended
         self._outbox.thin_out()
-        return POLL_SECONDS
+        if self._state.now.resumed_step is None or self._swept:
+            return FOLDER_POLL_SECONDS
+        if self._folder.progress.exists():
+            if ended and os.listdir(self._folder.mirrored):
+                self._state.warn(f"The script uses the library, so {names.CHECKPOINT_DIR} was not stored.")
+        elif self._config.is_leader and ended:
+            # Without a launcher the outcome is not known here. The operator links only a finished pod's.
+            report = read_record(self._folder.ended, Report)
+            self._mirror.stage_last(rest=report is None or report.outcome == Outcome.FINISHED)
+        elif self._config.is_leader:
+            self._mirror.stage()
+        self._swept = ended
+        return FOLDER_POLL_SECONDS
 
     def _restore(self) -> float:
-        assignment = read_assignment()
+        assignment, config, folder = read_assignment(), self._config, self._folder
         if assignment is None or assignment.action != Action.START:
             return POLL_SECONDS
-        point: ResumePoint | None = ResumePoint(writer=0, manifest=None)
-        if self._store:
-            point = resume(
-                self._store,
-                self._folder.restored,
-                job_uid=self._config.job_uid,
-                attempt=self._config.attempt,
-                leader=self._config.is_leader,
-                checkpointed=assignment.checkpointed,
-            )
+        source = None
+        if config.source:
+            source = WarmStart(open_store(config.source), config.source_checkpoint, folder.warm_start)
+        resumer = Resumer(self._store, folder.restored, config.job, config.job_uid, config.attempt, source)
+        point = resumer.resume(leader=config.is_leader, checkpointed=assignment.checkpointed)
         if point is None:
             return CLAIM_POLL_SECONDS
-        step = point.manifest.step if point.manifest else 0
-        logger.info("Attempt %d starts at step %d, as writer %d.", self._config.attempt, step, point.writer)
-        if point.manifest:
-            self._record(point.manifest)
-        self._state.update(resumed_step=step, writer=point.writer)
+        self._begin(point)
         return 0
 
+    def _begin(self, point: ResumePoint) -> None:
+        claim, manifest, folder = point.claim, point.manifest, self._folder
+        step = manifest.step if manifest else 0
+        logger.info("Attempt %d starts at step %d, as writer %d.", claim.attempt, step, claim.writer)
+        if manifest:
+            shutil.rmtree(folder.warm_start, ignore_errors=True)
+            self._record(manifest)
+        if point.damage:
+            self._state.warn(
+                f"Resuming from step {step}, since a newer checkpoint is damaged ({point.damage[0]})."
+            )
+        first = folder.restored if manifest else folder.warm_start
+        if (first / MIRROR).is_dir():
+            self._mirror.put_back(first)
+        self._state.record_error(None)
+        self._state.update(
+            resumed_step=step,
+            writer=claim.writer,
+            warm_start=claim.warm_start and str(claim.warm_start),
+            pending=True,
+        )
+
     def _commit(self, source: Path) -> None:
-        if self._store:
-            checkpoint = CheckpointId(self._state.now.writer, int(source.name))
-            self._record(commit(self._store, checkpoint.folder, checkpoint, source))
-            logger.info("Committed %s/%s.", self._store.url, checkpoint.folder)
-            self._survey()
+        writer, store = self._state.now.writer, self._store
+        checkpoint = CheckpointId(writer, int(source.name))
+        manifest = commit(
+            store,
+            checkpoint.folder,
+            checkpoint,
+            source,
+            lambda: check_claim(store, writer, self._config.job_uid),
+        )
+        self._record(manifest)
+        logger.info("Committed %s/%s.", store.url, checkpoint.folder)
+        if self._config.is_leader:
+            self._prune(manifest)
 
     def _record(self, manifest: Manifest) -> None:
         self._state.update(checkpoint=str(manifest.id), checkpoint_time=manifest.time)
+        if any(file.path == HISTORY for file in manifest.files):
+            self._state.record_output(Output.HISTORY, f"{manifest.id.folder}/{HISTORY}")
         self._state.record_error(None)
 
-    def _survey(self) -> None:
-        if self._catalog and self._config.is_leader:
-            self._state.record_best(self._catalog.read().ranking)
-        self._surveyed = True
+    def _prune(self, committed: Manifest) -> None:
+        contents = self._catalog.read()
+        self._state.record_best(contents.ranking)
+        if not committed.resumable:
+            return
+        try:
+            pruning.prune(self._store, contents, self._config.keep, committed.id)
+            if not self._aborted_uploads:
+                self._aborted_uploads = True
+                pruning.abort_uploads_before(self._store, committed.id)
+        except StoreError as error:
+            # A key that may not delete costs space, not the job.
+            self._catalog.forget()
+            self._state.warn(f"Old checkpoints are piling up. {error}")
 
-    def _commit_model(self) -> None:
-        models = saved_checkpoints(self._folder.models)
-        if models and self._store:
-            name = CheckpointId(self._state.now.writer, int(models[-1].name))
-            commit(self._store, f"models/{name}", name, models[-1])
-            self._state.record_output(Output.MODEL, f"models/{name}")
-            self._state.record_error(None)
-        for model in models:
-            discard(model)
+
+def keep_nothing(folder: AttemptFolder, state: State) -> float:
+    """The only chore of a job without storage."""
+    state.update(resumed_step=0)
+    for saved in (*saved_checkpoints(folder.outbox), *saved_checkpoints(folder.models)):
+        discard(saved)
+    return POLL_SECONDS

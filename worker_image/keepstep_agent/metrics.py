@@ -27,6 +27,12 @@ class WorkerCollector(Collector):
             yield self._gauge("keepstep_step", "Steps finished.", progress.step)
             yield from self._training(progress)
         store = read_record(self._folder.store_state, StoreState) or StoreState()
+        yield self._gauge("keepstep_storage_error", "1 while storing or restoring fails.", bool(store.error))
+        skipped = CounterMetricFamily(
+            "keepstep_checkpoints_skipped", "Superseded before the store could take them.", labels=LABELS
+        )
+        skipped.add_metric(self._labels, store.skipped)
+        yield skipped
         if (checkpoint := CheckpointId.parse(store.checkpoint or "")) and store.checkpoint_time:
             about = "the latest checkpoint that this pod committed or restored."
             yield self._gauge("keepstep_checkpoint_step", f"The step of {about}", checkpoint.step)

@@ -45,6 +45,7 @@ class Outbox:
         wanted = (self._uploading, self._best(waiting), newest_resumable, waiting[-1])
         for superseded in (each for each in waiting if each not in wanted):
             discard(superseded)
+            self._state.update(skipped=self._state.now.skipped + 1)
         return [each for each in waiting if each in wanted]
 
     def _best(self, waiting: list[Path]) -> Path | None:

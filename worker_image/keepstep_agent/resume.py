@@ -1,74 +1,87 @@
 """Finds an attempt's resume point and brings it into the pod. The leader chooses; the others follow."""
 
-import logging
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep_agent.storage.catalog import list_checkpoints
-from keepstep_agent.storage.claims import Claim, latest_claim, make_claim
+from keepstep_agent.storage.claims import Claim, latest_claim, make_claim, put_up_fence
 from keepstep_agent.storage.errors import FatalError, UnsoundError
 from keepstep_agent.storage.manifest import Manifest
 from keepstep_agent.storage.store import Store
-from keepstep_agent.storage.transfer import read_manifest, restore
-
-logger = logging.getLogger(__name__)
+from keepstep_agent.storage.transfer import fetch, read_manifest, restore
+from keepstep_agent.warm_start import WarmStart
 
 
 @dataclass(frozen=True)
 class ResumePoint:
-    writer: int
+    claim: Claim
     manifest: Manifest | None
+    # What is wrong with the newer checkpoints that were passed over.
+    damage: tuple[str, ...] = ()
 
 
-def resume(
-    store: Store, target: Path, *, job_uid: str, attempt: int, leader: bool, checkpointed: bool
-) -> ResumePoint | None:
-    """None means not yet: the leader has not chosen, or lost a race for the writer number."""
-    taken, claim = latest_claim(store, job_uid)
-    if claim and claim.attempt > attempt:
-        raise FatalError(f"Attempt {claim.attempt} has taken over from this attempt, {attempt}.")
-    if claim and claim.attempt == attempt:
-        return ResumePoint(claim.writer, _follow(store, claim, target))
-    if not leader:
-        return None
-    checkpoint, manifest = _restore_latest(store, target) or (None, None)
-    if checkpoint is None and (checkpointed or (claim and claim.resume)):
-        raise FatalError(
-            f"This job has stored checkpoints, but {store.url} holds none. Put them back, or create a "
-            "new job to start from step 0."
-        )
-    if make_claim(store, Claim(taken + 1, job_uid, attempt, checkpoint)):
-        return ResumePoint(taken + 1, manifest)
-    return None
+@dataclass(frozen=True)
+class Resumer:
+    store: Store
+    target: Path
+    job: str
+    job_uid: str
+    attempt: int
+    warm_start: WarmStart | None = None
 
+    def resume(self, *, leader: bool, checkpointed: bool) -> ResumePoint | None:
+        """None means not yet: the leader has not chosen, or lost a race for the writer number."""
+        taken, claim = latest_claim(self.store, self.job_uid)
+        if claim and claim.attempt > self.attempt:
+            raise FatalError(f"Attempt {claim.attempt} has taken over from this attempt, {self.attempt}.")
+        if claim and claim.attempt == self.attempt:
+            return self._follow(claim)
+        return self._choose(taken + 1, claim, checkpointed) if leader else None
 
-def _follow(store: Store, claim: Claim, target: Path) -> Manifest | None:
-    if claim.resume is None:
-        shutil.rmtree(target, ignore_errors=True)
-        return None
-    try:
-        manifest = read_manifest(store, claim.resume.folder)
-        if manifest is None:
-            raise UnsoundError("its manifest is gone")
-        restore(store, claim.resume.folder, manifest, target)
-    except UnsoundError as error:
-        raise FatalError(f"Cannot resume from {store.url}/{claim.resume.folder}: {error}.") from error
-    return manifest
-
-
-def _restore_latest(store: Store, target: Path) -> tuple[CheckpointId, Manifest] | None:
-    damage = []
-    for checkpoint in reversed(list_checkpoints(store)):
+    def _follow(self, claim: Claim) -> ResumePoint:
+        if claim.resume is None:
+            shutil.rmtree(self.target, ignore_errors=True)
+            if self.warm_start and claim.warm_start:
+                self.warm_start.bring(claim.warm_start)
+            return ResumePoint(claim, None)
         try:
-            manifest = read_manifest(store, checkpoint.folder)
-            if manifest and manifest.resumable:
-                restore(store, checkpoint.folder, manifest, target)
-                return checkpoint, manifest
+            return ResumePoint(claim, fetch(self.store, claim.resume, self.target))
         except UnsoundError as error:
-            logger.warning("Passing over checkpoint %s: %s.", checkpoint, error)
-            damage.append(f"{checkpoint}: {error}")
-    if damage:
-        raise FatalError(f"No checkpoint in {store.url} is sound, so the job will not start ({damage[0]}).")
-    return None
+            raise FatalError(
+                f"Cannot resume from {self.store.url}/{claim.resume.folder}: {error}."
+            ) from error
+
+    def _choose(self, writer: int, previous: Claim | None, checkpointed: bool) -> ResumePoint | None:
+        put_up_fence(self.store, writer)
+        manifest, damage, any_committed = self._restore_latest()
+        warm_start = previous.warm_start if previous else None
+        if manifest is None:
+            if damage:
+                raise FatalError(
+                    f"No checkpoint in {self.store.url} is sound, so the job will not start ({damage[0]})."
+                )
+            if (checkpointed and not any_committed) or (previous and previous.resume):
+                raise FatalError(
+                    f"This job has stored checkpoints, but {self.store.url} holds none. Put them back, or "
+                    "create a new job to start from step 0."
+                )
+            if self.warm_start:
+                warm_start = self.warm_start.bring(warm_start)
+        resume = manifest.id if manifest else None
+        claim = Claim(writer, self.job_uid, self.attempt, resume, warm_start, self.job)
+        return ResumePoint(claim, manifest, tuple(damage)) if make_claim(self.store, claim) else None
+
+    def _restore_latest(self) -> tuple[Manifest | None, list[str], bool]:
+        damage: list[str] = []
+        any_committed = False
+        for checkpoint in reversed(list_checkpoints(self.store)):
+            try:
+                manifest = read_manifest(self.store, checkpoint.folder)
+                any_committed |= manifest is not None
+                if manifest and manifest.resumable:
+                    restore(self.store, checkpoint.folder, manifest, self.target)
+                    return manifest, damage, True
+            except UnsoundError as error:
+                damage.append(f"{checkpoint}: {error}")
+        return None, damage, any_committed

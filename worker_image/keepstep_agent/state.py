@@ -5,10 +5,9 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from keepstep.protocol.folder import read_record, write_record
+from keepstep.protocol.folder import AttemptFolder, read_record, write_record
 from keepstep.protocol.records import StoreState
 from keepstep_agent.storage.errors import FatalError, StoreError
 from keepstep_agent.storage.scores import Scored
@@ -23,18 +22,24 @@ logger = logging.getLogger(__name__)
 
 
 class State:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, folder: AttemptFolder) -> None:
+        self._folder = folder
         self._lock = threading.RLock()
         self._errors: dict[int, str] = {}
         # An agent that crashed carries on where it was.
-        self.now = read_record(path, StoreState) or StoreState()
+        self.now = read_record(folder.store_state, StoreState) or StoreState()
+        # Not in the folder: an agent that is restarted after a SIGTERM finds the script still running.
+        self.terminating = False
+
+    @property
+    def script_has_ended(self) -> bool:
+        return self.terminating or self._folder.ended.exists()
 
     def update(self, **changes: Any) -> None:
         with self._lock:
             state = replace(self.now, **changes)
             if state != self.now and not self.now.fatal:
-                write_record(self._path, state)
+                write_record(self._folder.store_state, state)
                 self.now = state
 
     def record_output(self, kind: str, path: str) -> None:
@@ -51,6 +56,11 @@ class State:
                 best_goal=score.goal,
             )
 
+    def warn(self, message: str) -> None:
+        if message != self.now.warning:
+            logger.warning("%s", message)
+        self.update(warning=message)
+
     def record_error(self, message: str | None) -> None:
         """Each thread has its own, so that one's success does not hide another's failure."""
         with self._lock:
@@ -58,20 +68,26 @@ class State:
             self.update(error=next(filter(None, self._errors.values()), None))
 
     def repeat(self, chore: Chore) -> None:
+        failures = 0
         while not self.now.fatal:
             try:
-                pause = chore()
+                pause, failures = chore(), 0
                 self.record_error(None)
             except FatalError as error:
                 logger.error("%s", error)
-                self.update(error=str(error), fatal=True)
+                self.update(error=str(error), fatal=True, refusal=error.refusal)
                 return
             except Exception as error:
-                message = (
-                    str(error) if isinstance(error, StoreError) else f"Cannot move a checkpoint: {error}"
-                )
-                if message not in self._errors.values():
-                    logger.warning("%s", message, exc_info=not isinstance(error, StoreError | OSError))
-                self.record_error(message)
-                pause = RETRY_SECONDS
+                pause, failures = RETRY_SECONDS, failures + 1
+                # The launcher takes a moment to open a private file to us.
+                if failures > 2 or not isinstance(error, PermissionError):
+                    self._report(error)
             time.sleep(pause)
+
+    def _report(self, error: Exception) -> None:
+        message = str(error) if isinstance(error, StoreError) else f"Cannot move a checkpoint: {error}"
+        if isinstance(error, PermissionError):
+            message += ". Give the trainer a runAsUser other than 0, and the agent runs as that user."
+        if message not in self._errors.values():
+            logger.warning("%s", message, exc_info=not isinstance(error, StoreError | OSError))
+        self.record_error(message)

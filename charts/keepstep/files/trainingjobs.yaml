@@ -238,6 +238,10 @@ spec:
                                       x-kubernetes-validations:
                                       - message: names that start with keepstep- are reserved
                                         rule: '!self.startsWith(''keepstep-'')'
+                                    emptyDir:
+                                      properties: {}
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
                                   required:
                                   - name
                                   type: object
@@ -452,6 +456,10 @@ spec:
                                       x-kubernetes-validations:
                                       - message: names that start with keepstep- are reserved
                                         rule: '!self.startsWith(''keepstep-'')'
+                                    emptyDir:
+                                      properties: {}
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
                                   required:
                                   - name
                                   type: object
@@ -666,6 +674,10 @@ spec:
                                       x-kubernetes-validations:
                                       - message: names that start with keepstep- are reserved
                                         rule: '!self.startsWith(''keepstep-'')'
+                                    emptyDir:
+                                      properties: {}
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
                                   required:
                                   - name
                                   type: object
@@ -880,6 +892,10 @@ spec:
                                       x-kubernetes-validations:
                                       - message: names that start with keepstep- are reserved
                                         rule: '!self.startsWith(''keepstep-'')'
+                                    emptyDir:
+                                      properties: {}
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
                                   required:
                                   - name
                                   type: object
@@ -958,12 +974,18 @@ spec:
                 description: What makes a checkpoint the best.
               checkpoints:
                 properties:
+                  run:
+                    maxLength: 63
+                    pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]*$
+                    type: string
+                    description: Name an earlier job's run to continue it. Without it, the job's name and part of
+                      its UID.
                   storage:
                     properties:
                       url:
-                        description: s3://bucket/prefix. A run lives under <prefix>/<namespace>/<run>/.
                         maxLength: 512
                         type: string
+                        description: s3://bucket/prefix. A run lives under <prefix>/<namespace>/<run>/.
                         x-kubernetes-validations:
                         - message: must look like s3://bucket or s3://bucket/prefix, in letters, digits and _.=-
                           rule: self.matches('^s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[A-Za-z0-9_=-][A-Za-z0-9_.=-]*)*/?$')
@@ -978,15 +1000,66 @@ spec:
                         maxLength: 63
                         type: string
                         description: The bucket's region. Without it, the server is asked.
-                      secretName:
-                        description: A Secret in the job's namespace with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+                      addressing:
+                        enum:
+                        - Path
+                        - VirtualHost
+                        type: string
+                        description: Whether the bucket is in the path or in the host name. Without it, the path,
+                          except at Amazon.
+                      caConfigMapName:
                         maxLength: 253
                         minLength: 1
                         type: string
-                    required:
-                    - url
-                    - secretName
+                        description: A ConfigMap in the job's namespace whose ca.crt is trusted beside the public
+                          authorities.
+                      secretName:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        description: A Secret in the job's namespace with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY
+                          and perhaps AWS_SESSION_TOKEN. Running jobs follow its changes.
+                      webIdentity:
+                        properties:
+                          roleArn:
+                            description: The role to assume with a token of the pod's service account.
+                            maxLength: 2048
+                            minLength: 1
+                            type: string
+                          audience:
+                            description: The token's audience.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                            default: sts.amazonaws.com
+                          endpoint:
+                            maxLength: 300
+                            type: string
+                            description: The STS server's URL. Without it, Amazon's.
+                            x-kubernetes-validations:
+                            - message: must look like https://host or http://host:port, without a path
+                              rule: self.matches('^https?://[^/@?# ]+/?$')
+                        required:
+                        - roleArn
+                        type: object
+                        description: Credentials from STS, instead of from a Secret.
+                      volumeName:
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                        description: A volume of every role's template, instead of a bucket. All pods must see the
+                          same files in it.
                     type: object
+                    x-kubernetes-validations:
+                    - message: set either url or volumeName
+                      rule: has(self.url) != has(self.volumeName)
+                    - fieldPath: .secretName
+                      message: url needs either secretName or webIdentity
+                      rule: '!has(self.url) || has(self.secretName) != has(self.webIdentity)'
+                    - fieldPath: .volumeName
+                      message: takes no other field beside it
+                      rule: '!has(self.volumeName) || !(has(self.endpoint) || has(self.region) || has(self.addressing)
+                        || has(self.caConfigMapName) || has(self.secretName) || has(self.webIdentity))'
                     description: Where checkpoints go. Without it, the storage that Keepstep was installed with.
                   everySteps:
                     maximum: 2147483647
@@ -998,6 +1071,30 @@ spec:
                     minimum: 1
                     type: integer
                     description: Save after every so many seconds. With neither interval set, Keepstep chooses one.
+                  keep:
+                    properties:
+                      last:
+                        description: So many of the newest that can be resumed from.
+                        maximum: 2147483647
+                        minimum: 1
+                        type: integer
+                        default: 3
+                      best:
+                        description: So many of the best by the objective.
+                        maximum: 2147483647
+                        minimum: 1
+                        type: integer
+                        default: 1
+                      everySteps:
+                        maximum: 2147483647
+                        minimum: 1
+                        type: integer
+                        description: The first at or after each multiple of so many steps.
+                    type: object
+                    description: Which checkpoints stay. The others are deleted once a newer one is committed.
+                    default:
+                      last: 3
+                      best: 1
                 type: object
                 x-kubernetes-validations:
                 - message: set everySteps or everySeconds, not both
@@ -1005,8 +1102,136 @@ spec:
                 - fieldPath: .storage
                   message: cannot change, since the job would lose its checkpoints; create a new job
                   rule: has(self.storage) == has(oldSelf.storage) && (!has(self.storage) || self.storage == oldSelf.storage)
+                - fieldPath: .run
+                  message: cannot change, since the job would lose its checkpoints; create a new job
+                  rule: has(self.run) == has(oldSelf.run) && (!has(self.run) || self.run == oldSelf.run)
                 description: Where and how often the job saves.
-                default: {}
+                default:
+                  keep:
+                    best: 1
+                    last: 3
+              warmStart:
+                properties:
+                  job:
+                    maxLength: 63
+                    pattern: ^[a-z][-a-z0-9]*$
+                    type: string
+                    description: A TrainingJob in this namespace. Unless checkpoint is an id, this job waits for
+                      it to succeed.
+                  run:
+                    maxLength: 63
+                    pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]*$
+                    type: string
+                    description: A run in this namespace.
+                  url:
+                    maxLength: 700
+                    type: string
+                    description: The URL of a run, or of one checkpoint.
+                    x-kubernetes-validations:
+                    - message: must look like s3://bucket or s3://bucket/prefix, in letters, digits and _.=-
+                      rule: self.matches('^s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[A-Za-z0-9_=-][A-Za-z0-9_.=-]*)*/?$')
+                  storage:
+                    properties:
+                      url:
+                        maxLength: 512
+                        type: string
+                        description: s3://bucket/prefix. A run lives under <prefix>/<namespace>/<run>/.
+                        x-kubernetes-validations:
+                        - message: must look like s3://bucket or s3://bucket/prefix, in letters, digits and _.=-
+                          rule: self.matches('^s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[A-Za-z0-9_=-][A-Za-z0-9_.=-]*)*/?$')
+                      endpoint:
+                        maxLength: 300
+                        type: string
+                        description: The S3 server's URL. Without it, Amazon S3.
+                        x-kubernetes-validations:
+                        - message: must look like https://host or http://host:port, without a path
+                          rule: self.matches('^https?://[^/@?# ]+/?$')
+                      region:
+                        maxLength: 63
+                        type: string
+                        description: The bucket's region. Without it, the server is asked.
+                      addressing:
+                        enum:
+                        - Path
+                        - VirtualHost
+                        type: string
+                        description: Whether the bucket is in the path or in the host name. Without it, the path,
+                          except at Amazon.
+                      caConfigMapName:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        description: A ConfigMap in the job's namespace whose ca.crt is trusted beside the public
+                          authorities.
+                      secretName:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        description: A Secret in the job's namespace with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY
+                          and perhaps AWS_SESSION_TOKEN. Running jobs follow its changes.
+                      webIdentity:
+                        properties:
+                          roleArn:
+                            description: The role to assume with a token of the pod's service account.
+                            maxLength: 2048
+                            minLength: 1
+                            type: string
+                          audience:
+                            description: The token's audience.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                            default: sts.amazonaws.com
+                          endpoint:
+                            maxLength: 300
+                            type: string
+                            description: The STS server's URL. Without it, Amazon's.
+                            x-kubernetes-validations:
+                            - message: must look like https://host or http://host:port, without a path
+                              rule: self.matches('^https?://[^/@?# ]+/?$')
+                        required:
+                        - roleArn
+                        type: object
+                        description: Credentials from STS, instead of from a Secret.
+                      volumeName:
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                        description: A volume of every role's template, instead of a bucket. All pods must see the
+                          same files in it.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set either url or volumeName
+                      rule: has(self.url) != has(self.volumeName)
+                    - fieldPath: .secretName
+                      message: url needs either secretName or webIdentity
+                      rule: '!has(self.url) || has(self.secretName) != has(self.webIdentity)'
+                    - fieldPath: .volumeName
+                      message: takes no other field beside it
+                      rule: '!has(self.volumeName) || !(has(self.endpoint) || has(self.region) || has(self.addressing)
+                        || has(self.caConfigMapName) || has(self.secretName) || has(self.webIdentity))'
+                    description: How to reach run or url. Without it, as this job's own storage.
+                  checkpoint:
+                    description: Latest, Best, or an id as `keepstep checkpoints list` shows it.
+                    maxLength: 19
+                    pattern: ^(Latest|Best|[0-9]{6}-[0-9]{12})$
+                    type: string
+                    default: Latest
+                  state:
+                    description: The weights alone, or the whole state with its random streams.
+                    enum:
+                    - Weights
+                    - All
+                    type: string
+                    default: Weights
+                type: object
+                x-kubernetes-validations:
+                - message: set one of job, run and url
+                  rule: '(has(self.job) ? 1 : 0) + (has(self.run) ? 1 : 0) + (has(self.url) ? 1 : 0) == 1'
+                - fieldPath: .storage
+                  message: a job brings its own
+                  rule: '!(has(self.job) && has(self.storage))'
+                description: Another run's checkpoint to begin with, until the job has one of its own.
               launcher:
                 description: Auto wraps the trainer's command, when it has one, in Keepstep's launcher, which needs
                   Python in the image. None leaves the command alone.
@@ -1024,6 +1249,31 @@ spec:
             required:
             - roles
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .warmStart
+              message: cannot change, since its source is fixed at the first start; create a new job
+              rule: has(self.warmStart) == has(oldSelf.warmStart) && (!has(self.warmStart) || self.warmStart ==
+                oldSelf.warmStart)
+            - fieldPath: .checkpoints.storage.volumeName
+              message: must name a volume of the worker's template that outlives the pod, so no emptyDir
+              rule: '!has(self.roles.worker) || !has(self.checkpoints.storage) || !has(self.checkpoints.storage.volumeName)
+                || (has(self.roles.worker.template.spec.volumes) && self.roles.worker.template.spec.volumes.exists(each,
+                each.name == self.checkpoints.storage.volumeName && !has(each.emptyDir)))'
+            - fieldPath: .checkpoints.storage.volumeName
+              message: must name a volume of the chief's template that outlives the pod, so no emptyDir
+              rule: '!has(self.roles.chief) || !has(self.checkpoints.storage) || !has(self.checkpoints.storage.volumeName)
+                || (has(self.roles.chief.template.spec.volumes) && self.roles.chief.template.spec.volumes.exists(each,
+                each.name == self.checkpoints.storage.volumeName && !has(each.emptyDir)))'
+            - fieldPath: .checkpoints.storage.volumeName
+              message: must name a volume of the ps's template that outlives the pod, so no emptyDir
+              rule: '!has(self.roles.ps) || !has(self.checkpoints.storage) || !has(self.checkpoints.storage.volumeName)
+                || (has(self.roles.ps.template.spec.volumes) && self.roles.ps.template.spec.volumes.exists(each,
+                each.name == self.checkpoints.storage.volumeName && !has(each.emptyDir)))'
+            - fieldPath: .checkpoints.storage.volumeName
+              message: must name a volume of the evaluator's template that outlives the pod, so no emptyDir
+              rule: '!has(self.roles.evaluator) || !has(self.checkpoints.storage) || !has(self.checkpoints.storage.volumeName)
+                || (has(self.roles.evaluator.template.spec.volumes) && self.roles.evaluator.template.spec.volumes.exists(each,
+                each.name == self.checkpoints.storage.volumeName && !has(each.emptyDir)))'
           status:
             description: How it is going.
             properties:
@@ -1116,6 +1366,15 @@ spec:
                 - step
                 type: object
                 description: How far training has come. It lags by ten seconds or so.
+              run:
+                properties:
+                  url:
+                    description: Where it is in the store.
+                    type: string
+                required:
+                - url
+                type: object
+                description: The folder that holds all that the job stores.
               checkpoint:
                 properties:
                   step:
@@ -1166,6 +1425,131 @@ spec:
                 - url
                 type: object
                 description: The model that the script exported last.
+              history:
+                properties:
+                  url:
+                    description: Where it is in the store.
+                    type: string
+                required:
+                - url
+                type: object
+                description: The logged metrics up to the latest checkpoint, as lines of JSON.
+              tensorboard:
+                properties:
+                  url:
+                    description: Where it is in the store.
+                    type: string
+                required:
+                - url
+                type: object
+                description: A folder with the run's TensorBoard events.
+              warmStartSource:
+                properties:
+                  url:
+                    description: The run.
+                    type: string
+                  checkpoint:
+                    description: Latest, Best or an id.
+                    type: string
+                  storage:
+                    properties:
+                      url:
+                        maxLength: 512
+                        type: string
+                        description: s3://bucket/prefix. A run lives under <prefix>/<namespace>/<run>/.
+                        x-kubernetes-validations:
+                        - message: must look like s3://bucket or s3://bucket/prefix, in letters, digits and _.=-
+                          rule: self.matches('^s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[A-Za-z0-9_=-][A-Za-z0-9_.=-]*)*/?$')
+                      endpoint:
+                        maxLength: 300
+                        type: string
+                        description: The S3 server's URL. Without it, Amazon S3.
+                        x-kubernetes-validations:
+                        - message: must look like https://host or http://host:port, without a path
+                          rule: self.matches('^https?://[^/@?# ]+/?$')
+                      region:
+                        maxLength: 63
+                        type: string
+                        description: The bucket's region. Without it, the server is asked.
+                      addressing:
+                        enum:
+                        - Path
+                        - VirtualHost
+                        type: string
+                        description: Whether the bucket is in the path or in the host name. Without it, the path,
+                          except at Amazon.
+                      caConfigMapName:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        description: A ConfigMap in the job's namespace whose ca.crt is trusted beside the public
+                          authorities.
+                      secretName:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        description: A Secret in the job's namespace with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY
+                          and perhaps AWS_SESSION_TOKEN. Running jobs follow its changes.
+                      webIdentity:
+                        properties:
+                          roleArn:
+                            description: The role to assume with a token of the pod's service account.
+                            maxLength: 2048
+                            minLength: 1
+                            type: string
+                          audience:
+                            description: The token's audience.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          endpoint:
+                            maxLength: 300
+                            type: string
+                            description: The STS server's URL. Without it, Amazon's.
+                            x-kubernetes-validations:
+                            - message: must look like https://host or http://host:port, without a path
+                              rule: self.matches('^https?://[^/@?# ]+/?$')
+                        required:
+                        - roleArn
+                        type: object
+                        description: Credentials from STS, instead of from a Secret.
+                      volumeName:
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                        description: A volume of every role's template, instead of a bucket. All pods must see the
+                          same files in it.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set either url or volumeName
+                      rule: has(self.url) != has(self.volumeName)
+                    - fieldPath: .secretName
+                      message: url needs either secretName or webIdentity
+                      rule: '!has(self.url) || has(self.secretName) != has(self.webIdentity)'
+                    - fieldPath: .volumeName
+                      message: takes no other field beside it
+                      rule: '!has(self.volumeName) || !(has(self.endpoint) || has(self.region) || has(self.addressing)
+                        || has(self.caConfigMapName) || has(self.secretName) || has(self.webIdentity))'
+                    description: How it is reached.
+                required:
+                - url
+                - checkpoint
+                - storage
+                type: object
+                description: What spec.warmStart refers to. Fixed at the first start.
+              warmStartedFrom:
+                properties:
+                  step:
+                    description: The steps that it holds.
+                    type: integer
+                  url:
+                    description: Its folder in the store.
+                    type: string
+                required:
+                - step
+                - url
+                type: object
+                description: The very checkpoint that the job began with.
               evaluator:
                 properties:
                   failures:
@@ -1205,6 +1589,13 @@ spec:
                         logTail:
                           type: string
                           description: The end of that trainer's output.
+                        logUrl:
+                          type: string
+                          description: Where its last 64 KiB are stored, if it failed.
+                        warning:
+                          type: string
+                          description: The latest trouble with checkpoints that held nothing up, such as a damaged
+                            one that was passed by.
                         resumedStep:
                           type: integer
                           description: The step that it started from.
@@ -1262,6 +1653,13 @@ spec:
                     logTail:
                       type: string
                       description: The end of that trainer's output.
+                    logUrl:
+                      type: string
+                      description: Where its last 64 KiB are stored, if it failed.
+                    warning:
+                      type: string
+                      description: The latest trouble with checkpoints that held nothing up, such as a damaged one
+                        that was passed by.
                     resumedStep:
                       type: integer
                       description: The step that it started from.
@@ -1291,9 +1689,9 @@ spec:
               storage:
                 properties:
                   url:
-                    description: s3://bucket/prefix. A run lives under <prefix>/<namespace>/<run>/.
                     maxLength: 512
                     type: string
+                    description: s3://bucket/prefix. A run lives under <prefix>/<namespace>/<run>/.
                     x-kubernetes-validations:
                     - message: must look like s3://bucket or s3://bucket/prefix, in letters, digits and _.=-
                       rule: self.matches('^s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[A-Za-z0-9_=-][A-Za-z0-9_.=-]*)*/?$')
@@ -1308,15 +1706,64 @@ spec:
                     maxLength: 63
                     type: string
                     description: The bucket's region. Without it, the server is asked.
-                  secretName:
-                    description: A Secret in the job's namespace with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+                  addressing:
+                    enum:
+                    - Path
+                    - VirtualHost
+                    type: string
+                    description: Whether the bucket is in the path or in the host name. Without it, the path, except
+                      at Amazon.
+                  caConfigMapName:
                     maxLength: 253
                     minLength: 1
                     type: string
-                required:
-                - url
-                - secretName
+                    description: A ConfigMap in the job's namespace whose ca.crt is trusted beside the public authorities.
+                  secretName:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                    description: A Secret in the job's namespace with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and
+                      perhaps AWS_SESSION_TOKEN. Running jobs follow its changes.
+                  webIdentity:
+                    properties:
+                      roleArn:
+                        description: The role to assume with a token of the pod's service account.
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                      audience:
+                        description: The token's audience.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      endpoint:
+                        maxLength: 300
+                        type: string
+                        description: The STS server's URL. Without it, Amazon's.
+                        x-kubernetes-validations:
+                        - message: must look like https://host or http://host:port, without a path
+                          rule: self.matches('^https?://[^/@?# ]+/?$')
+                    required:
+                    - roleArn
+                    type: object
+                    description: Credentials from STS, instead of from a Secret.
+                  volumeName:
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                    description: A volume of every role's template, instead of a bucket. All pods must see the same
+                      files in it.
                 type: object
+                x-kubernetes-validations:
+                - message: set either url or volumeName
+                  rule: has(self.url) != has(self.volumeName)
+                - fieldPath: .secretName
+                  message: url needs either secretName or webIdentity
+                  rule: '!has(self.url) || has(self.secretName) != has(self.webIdentity)'
+                - fieldPath: .volumeName
+                  message: takes no other field beside it
+                  rule: '!has(self.volumeName) || !(has(self.endpoint) || has(self.region) || has(self.addressing)
+                    || has(self.caConfigMapName) || has(self.secretName) || has(self.webIdentity))'
                 description: The storage in use. Fixed at the first start.
             type: object
         x-kubernetes-validations:

@@ -1,7 +1,10 @@
-{{/* The default storage as YAML, with the keys of .Values.storage. */}}
+{{/* The default storage as YAML, in the form of a job's checkpoints.storage. */}}
 {{- define "keepstep.storage" -}}
-{{- $storage := .Values.storage -}}
-{{- $anySet := or $storage.url $storage.endpoint $storage.region $storage.secretName -}}
+{{- $storage := dict -}}
+{{- range $key, $value := .Values.storage -}}
+  {{- if $value -}}{{- $_ := set $storage $key $value -}}{{- end -}}
+{{- end -}}
+{{- $anySet := not (empty $storage) -}}
 {{- if .Values.minio.enabled -}}
   {{- if $anySet -}}
     {{- fail "storage.* and minio.enabled both choose the default storage: set only one." -}}
@@ -13,8 +16,8 @@
         "secretName" (printf "%s-storage" (include "keepstep.name" .)) -}}
 {{- else if and $anySet (not $storage.url) -}}
   {{- fail "storage.url is empty, so the other storage values would be ignored: set it to s3://bucket/prefix." -}}
-{{- else if and $storage.url (not $storage.secretName) -}}
-  {{- fail "storage.url needs storage.secretName: name a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in each job's namespace." -}}
+{{- else if and $storage.url (eq (empty $storage.secretName) (empty $storage.webIdentity)) -}}
+  {{- fail "storage.url needs storage.secretName (a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in each job's namespace) or storage.webIdentity, and not both." -}}
 {{- end -}}
 {{- toYaml $storage -}}
 {{- end }}

@@ -43,10 +43,8 @@ spec:
             # kopf looks up the user's name.
             - {name: USER, value: keepstep}
             - {name: KEEPSTEP_AGENT_IMAGE, value: {{ include "keepstep.image" . | quote }}}
-            {{- range $key, $suffix := dict "url" "URL" "endpoint" "ENDPOINT" "region" "REGION" "secretName" "SECRET" }}
-            {{- with get $storage $key }}
-            - {name: KEEPSTEP_STORAGE_{{ $suffix }}, value: {{ quote . }}}
-            {{- end }}
+            {{- with $storage }}
+            - {name: KEEPSTEP_DEFAULT_STORAGE, value: {{ toJson . | quote }}}
             {{- end }}
           ports:
             - {name: health, containerPort: 8080}

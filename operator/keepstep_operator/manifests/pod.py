@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from keepstep.protocol import folder, names
 from keepstep.protocol.records import Action, Assignment, peer_variables
 from keepstep_operator.manifests import naming
+from keepstep_operator.manifests.access import Access, access_for
 from keepstep_operator.manifests.naming import Slot
 from keepstep_operator.resource.base import Json
 from keepstep_operator.resource.job import TrainingJob
@@ -56,9 +57,10 @@ def build_pod(job: TrainingJob, slot: Slot, attempt: int) -> Json:
         resources.get("requests", {}).pop(GPU, None)
 
     spec.update(restartPolicy="Never", hostname=name, subdomain=job.metadata.name)
-    spec["volumes"] = [*spec.get("volumes", []), *_VOLUMES]
+    access = access_for(job, warm_start=slot != naming.EVALUATOR)
+    spec["volumes"] = [*spec.get("volumes", []), *_VOLUMES, *access.volumes]
     # Last, so that the sidecar of a service mesh is up before the agent needs the network.
-    agent = _agent(job, slot, shared, _agent_user(spec, trainer), has_launcher)
+    agent = _agent(job, slot, shared, access, _agent_user(spec, trainer), has_launcher)
     spec["initContainers"] = [*spec.get("initContainers", []), agent]
 
     metadata = naming.owned_metadata(job, name)
@@ -101,6 +103,7 @@ def _find_trainer(containers: list[Json]) -> Json:
 
 def _extend_trainer(trainer: Json, job: TrainingJob, slot: Slot, shared: Json) -> None:
     checkpoints, objective = job.spec.checkpoints, job.spec.objective
+    warm_start = None if slot == naming.EVALUATOR else job.spec.warm_start
     ours = {
         **shared,
         **peer_variables(cluster_by_name(job), slot.role, slot.number),
@@ -110,6 +113,8 @@ def _extend_trainer(trainer: Json, job: TrainingJob, slot: Slot, shared: Json) -
         names.EVERY_SECONDS: checkpoints.every_seconds,
         names.OBJECTIVE_METRIC: objective and objective.metric,
         names.OBJECTIVE_GOAL: objective and objective.goal,
+        names.CHECKPOINT_DIR: f"{POD_DIR}/{folder.MIRRORED}",
+        names.WARM_START_STATE: warm_start and warm_start.state,
     }
     # Ours come first, so that the user's variables can refer to them.
     trainer["env"] = [*_env(ours), *(each for each in trainer.get("env", []) if each["name"] not in ours)]
@@ -130,8 +135,8 @@ def _agent_user(spec: Json, trainer: Json) -> int:
     return trainer.get("securityContext", {}).get("runAsUser", in_pod) or AGENT_USER
 
 
-def _agent(job: TrainingJob, slot: Slot, shared: Json, user: int, has_launcher: bool) -> Json:
-    storage = job.status.storage
+def _agent(job: TrainingJob, slot: Slot, shared: Json, access: Access, user: int, has_launcher: bool) -> Json:
+    keep = job.spec.checkpoints.keep
     env = _env(
         {
             **shared,
@@ -139,22 +144,18 @@ def _agent(job: TrainingJob, slot: Slot, shared: Json, user: int, has_launcher: 
             names.JOB_NAMESPACE: job.metadata.namespace,
             names.IS_LEADER: str(slot == naming.leader(job)).lower(),
             names.HAS_LAUNCHER: str(has_launcher).lower(),
-            names.RUN_URL: job.run_url,
-            names.STORAGE_ENDPOINT: storage and storage.endpoint,
-            names.STORAGE_REGION: storage and storage.region,
+            names.KEEP_LAST: keep.last,
+            names.KEEP_BEST: keep.best,
+            names.KEEP_EVERY_STEPS: keep.every_steps,
+            **access.variables,
         }
     )
-    if storage:
-        env += [
-            {"name": key, "valueFrom": {"secretKeyRef": {"name": storage.secret_name, "key": key}}}
-            for key in (names.ACCESS_KEY, names.SECRET_KEY)
-        ]
     return {
         "name": naming.AGENT_CONTAINER,
         "image": job.status.agent_image,
         "command": ["python", "-m", "keepstep_agent"],
         "restartPolicy": "Always",
-        "env": env,
+        "env": [*env, *access.secret_variables],
         "ports": [{"name": "keepstep", "containerPort": names.AGENT_PORT}],
         # It holds the trainer back for as long as the peers and the restore may take.
         "startupProbe": {
@@ -166,7 +167,7 @@ def _agent(job: TrainingJob, slot: Slot, shared: Json, user: int, has_launcher: 
             "requests": {"cpu": "50m", "memory": "96Mi"},
             "limits": {"cpu": "2", "memory": "512Mi"},
         },
-        "volumeMounts": _MOUNTS,
+        "volumeMounts": [*_MOUNTS, *access.mounts],
         "securityContext": {
             "runAsNonRoot": True,
             "runAsUser": user,

@@ -6,7 +6,7 @@ from keepstep_operator.manifests.naming import spec_hash
 from keepstep_operator.planning.conditions import set_condition
 from keepstep_operator.planning.decision import Event
 from keepstep_operator.planning.failures import Ending
-from keepstep_operator.planning.reasons import FREE, PREEMPTIONS, ConditionType, Reason
+from keepstep_operator.planning.reasons import FINAL, FREE, PREEMPTIONS, ConditionType, Reason
 from keepstep_operator.resource.job import TrainingJob
 from keepstep_operator.resource.status import ATTEMPTS_KEPT, Attempt, Status
 
@@ -44,6 +44,9 @@ def restart_or_fail(job: TrainingJob, ending: Ending, now: datetime) -> Event:
     status.preemptions += ending.cause in PREEMPTIONS
     status.failures += ending.cause not in FREE
 
+    if ending.cause in FINAL:
+        _end_job(status, ConditionType.FAILED, ending.cause, f"{ending.message}.", now)
+        return Event(ConditionType.FAILED, f"{ending.message}.", warning=True)
     if ending.cause in FREE:
         cost = "which is free"
     elif status.failures <= limit:
@@ -61,6 +64,6 @@ def restart_or_fail(job: TrainingJob, ending: Ending, now: datetime) -> Event:
     return Event(Reason.RESTARTING, message, warning=ending.cause not in FREE)
 
 
-def _end_job(status: Status, kind: ConditionType, reason: Reason, message: str, now: datetime) -> None:
+def _end_job(status: Status, kind: ConditionType, reason: str, message: str, now: datetime) -> None:
     set_condition(status, ConditionType.RUNNING, False, reason, message, now)
     set_condition(status, kind, True, reason, message, now)

@@ -17,10 +17,12 @@ class Observed:
     job: TrainingJob
     # Its pods, with those that were deleted since the last pass.
     pods: Sequence[Pod] = ()
-    # What agents last answered, by pod UID. It adds progress and decides nothing.
+    # What agents last answered, by pod UID. No job fails or succeeds for lack of an answer.
     live_reports: Mapping[str, Report] = field(default_factory=dict)
     # Why the API server refused the last pod or Service.
     refusal: str | None = None
+    # The job that its warm start names, while that is yet to be pinned and if there is such a job.
+    source: TrainingJob | None = None
 
     @property
     def trainers(self) -> list[Pod]:

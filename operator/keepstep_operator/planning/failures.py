@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from keepstep.protocol.records import Outcome, outcome_of
+from keepstep.protocol.records import Outcome, Report, outcome_of
 from keepstep_operator.manifests.naming import Slot
 from keepstep_operator.planning.pods import Exit, Pod
 from keepstep_operator.planning.reasons import PREEMPTIONS, Cause
@@ -16,6 +16,7 @@ CRASH_WINDOW = timedelta(seconds=3)
 # A pod that merely missed a peer points at a cause not yet seen. A silent node shows after about 50 s.
 SYMPTOM_WINDOW = timedelta(seconds=75)
 _SYMPTOMS = (Cause.TERMINATED, Cause.PEER_LOST)
+_REFUSALS = (Cause.CANNOT_RESUME, Cause.WARM_START_FAILED, Cause.RUN_TAKEN_OVER)
 
 _DISRUPTIONS = {
     "EvictionByEvictionAPI": (Cause.EVICTED, "was evicted"),
@@ -68,6 +69,13 @@ def judge(
         return first
     until = first.time + (SYMPTOM_WINDOW if first.cause in _SYMPTOMS else CRASH_WINDOW)
     return first if now >= until else Undecided(until)
+
+
+def refusal_of(pod: Pod, report: Report | None) -> Ending | None:
+    """An agent's word that the attempt must end. Without a launcher, the pod would never show it."""
+    if report is None or report.refusal is None or report.refusal not in _REFUSALS:
+        return None
+    return Ending(Cause(report.refusal), (report.storage_error or report.refusal).rstrip("."), pod.name)
 
 
 def _weight(cause: Cause) -> int:

@@ -4,15 +4,23 @@ from datetime import datetime
 
 from keepstep_operator.manifests import naming
 from keepstep_operator.manifests.naming import Slot
-from keepstep_operator.planning import attempts, evaluator, failures, progress, results
+from keepstep_operator.planning import (
+    attempts,
+    checkpointing,
+    evaluator,
+    failures,
+    progress,
+    results,
+    warm_start,
+)
 from keepstep_operator.planning.conditions import is_over, phase_of, set_condition
-from keepstep_operator.planning.decision import Decision, Event, Observed
+from keepstep_operator.planning.decision import Decision, Observed
 from keepstep_operator.planning.pods import Pod, Remark
 from keepstep_operator.planning.reasons import Cause, ConditionType, Reason
 from keepstep_operator.planning.retiring import retire
 from keepstep_operator.planning.starting import bring_up
 from keepstep_operator.resource.job import TrainingJob
-from keepstep_operator.resource.status import Status
+from keepstep_operator.resource.status import Link, Status
 from keepstep_operator.settings import Settings
 
 
@@ -27,18 +35,22 @@ def plan(observed: Observed, settings: Settings, now: datetime) -> Decision:
         # Fixed now, so that upgrading Keepstep changes neither a running job's code nor its store.
         status.agent_image = settings.agent_image
         status.storage = job.spec.checkpoints.storage or settings.default_storage
+        status.run = Link(url=job.run_url) if job.run_url else None
         attempts.open_attempt(job)
 
     progress.record_progress(job, observed)
     results.record_results(job, observed, decision, now)
-    _announce_resume(observed.job.status, status, decision)
-    _check_storage(job, observed, decision, now)
+    checkpointing.announce_resume(job, observed.job.status, decision)
+    checkpointing.check_storage(job, observed, _current_pods(status, observed), decision, now)
+    checkpointing.pass_on_warning(job, observed, _current_pods(status, observed), decision)
+    awaited = None if is_over(status) else _pin_warm_start(job, observed, decision, now)
     undecided = not is_over(status) and _conclude(job, observed, decision, now)
     uploading = _retire_pods(status, observed, decision, now)
     if undecided:
         set_condition(status, ConditionType.RUNNING, False, Reason.STOPPING, "A worker has ended.", now)
     elif status.attempts[-1].end_time is None:
-        waiting = bring_up(job, observed, _current_pods(status, observed), uploading, decision, now)
+        pods = _current_pods(status, observed)
+        waiting = awaited or bring_up(job, observed, pods, uploading, decision, now)
         remark = waiting or Remark(Reason.STARTED, "All workers run.")
         set_condition(status, ConditionType.RUNNING, waiting is None, remark.reason, remark.message, now)
     if not is_over(status):
@@ -46,6 +58,7 @@ def plan(observed: Observed, settings: Settings, now: datetime) -> Decision:
         _succeed_if_done(job, decision, now)
     evaluator.retire_evaluators(job, observed, decision, now)
 
+    results.link_logs(job, observed)
     status.phase = phase_of(status)
     _decide_write(observed.job.status, status, decision, now)
     return decision
@@ -54,6 +67,21 @@ def plan(observed: Observed, settings: Settings, now: datetime) -> Decision:
 def _current_pods(status: Status, observed: Observed) -> dict[Slot, Pod]:
     pods = sorted(observed.trainers, key=lambda pod: (pod.slot, not pod.gone))
     return {pod.slot: pod for pod in pods if pod.attempt == status.attempt}
+
+
+def _pin_warm_start(job: TrainingJob, observed: Observed, decision: Decision, now: datetime) -> Remark | None:
+    """Returns what the warm start waits for."""
+    if job.spec.warm_start is None or not warm_start.is_unpinned(job):
+        return None
+    found = warm_start.find_source(job, job.spec.warm_start, observed.source, now)
+    if isinstance(found, Remark):
+        decision.wake_by(now + warm_start.RECHECK)
+        return found
+    if isinstance(found, failures.Ending):
+        decision.events.append(attempts.restart_or_fail(job, found, now))
+    else:
+        job.status.warm_start_source = found
+    return None
 
 
 def _conclude(job: TrainingJob, observed: Observed, decision: Decision, now: datetime) -> bool:
@@ -76,7 +104,8 @@ def _conclude(job: TrainingJob, observed: Observed, decision: Decision, now: dat
         vanished = [
             (slot, naming.pod_name(job, slot, attempt.number)) for slot in absent if attempt.start_time
         ]
-        verdict = failures.judge(pods, vanished, now)
+        refusals = (failures.refusal_of(pod, observed.report_of(pod)) for pod in pods.values())
+        verdict = next(filter(None, refusals), None) or failures.judge(pods, vanished, now)
     if isinstance(verdict, failures.Undecided):
         decision.wake_by(verdict.until)
         return True
@@ -103,43 +132,6 @@ def _retire_pods(status: Status, observed: Observed, decision: Decision, now: da
         for pod in old
         if retire(pod, by_number.get(pod.attempt), decision, now, keep_logs=pod.attempt == status.attempt)
     ]
-
-
-def _check_storage(job: TrainingJob, observed: Observed, decision: Decision, now: datetime) -> None:
-    pods = _current_pods(job.status, observed).values()
-    reports = [report for pod in pods if (report := observed.report_of(pod))]
-    if job.status.storage is None:
-        works, reason = False, Reason.NO_STORAGE
-        message = (
-            "Nothing is saved, and a restart begins at step 0: set spec.checkpoints.storage, "
-            "or install Keepstep with a default storage."
-        )
-    elif error := next((report.storage_error for report in reports if report.storage_error), None):
-        works, reason, message = False, Reason.STORAGE_ERROR, error
-    elif any(report.resumed_step is not None for report in reports):
-        works, reason = True, Reason.STORAGE_WORKS
-        message = f"Checkpoints go to {job.run_url}." + (
-            "" if job.status.checkpoint else " None is there yet."
-        )
-    else:
-        return
-    if set_condition(job.status, ConditionType.CHECKPOINTING, works, reason, message, now) and not works:
-        decision.events.append(Event(reason, message, warning=True))
-
-
-def _announce_resume(old: Status, new: Status, decision: Decision) -> None:
-    if len(new.attempts) < 2 or old.attempts[-1].resumed_step is not None:
-        return
-    previous, current = new.attempts[-2:]
-    if current.resumed_step is None or previous.start_time is None:
-        return
-    if current.resumed_step == 0:
-        message = f"Attempt {current.number} starts from the beginning, since no checkpoint was stored."
-    else:
-        message = f"Attempt {current.number} resumes at step {current.resumed_step}."
-    if previous.lost_steps is not None:
-        message += f" Steps lost: {previous.lost_steps}."
-    decision.events.append(Event(Reason.RESUMED, message, warning=current.resumed_step == 0))
 
 
 def _decide_write(old: Status, new: Status, decision: Decision, now: datetime) -> None:

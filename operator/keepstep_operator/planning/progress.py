@@ -28,7 +28,7 @@ def record_progress(job: TrainingJob, observed: Observed) -> None:
 
 def only_progress_differs(old: Status, new: Status) -> bool:
     """Whether a write can wait. Reports of the running attempt can be had again; those of others cannot."""
-    volatile: dict[str, Any] = dict.fromkeys(("progress", "checkpoint", "best_checkpoint"), True)
+    volatile: dict[str, Any] = dict.fromkeys(("progress", "checkpoint", "best_checkpoint", "history"), True)
     volatile["attempts"] = {-1: {"last_step", "last_step_time"}}
     return old.model_dump(exclude=volatile) == new.model_dump(exclude=volatile)
 

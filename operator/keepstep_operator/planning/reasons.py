@@ -19,10 +19,15 @@ class Cause(StrEnum):
     PEER_LOST = "PeerLost"
     NOT_STORED = "NotStored"
     TIMED_OUT = "TimedOut"
+    CANNOT_RESUME = "CannotResume"
+    WARM_START_FAILED = "WarmStartFailed"
+    RUN_TAKEN_OVER = "RunTakenOver"
 
 
 PREEMPTIONS = frozenset({Cause.EVICTED, Cause.PREEMPTED, Cause.DELETED, Cause.NODE_LOST, Cause.REJECTED})
 FREE = PREEMPTIONS | {Cause.SPEC_CHANGED}
+# No other attempt would fare better.
+FINAL = frozenset({Cause.WARM_START_FAILED, Cause.RUN_TAKEN_OVER})
 
 
 class ConditionType(StrEnum):
@@ -50,6 +55,11 @@ class Reason(StrEnum):
     NO_STORAGE = "NoStorage"
     STORAGE_ERROR = "StorageError"
     STORAGE_WORKS = "StorageWorks"
+    STORAGE_SLOW = "StorageSlow"
+    CHECKPOINT_WARNING = "CheckpointWarning"
+    NEW_RUN = "NewRun"
+    AWAITING_SOURCE = "AwaitingSource"
+    WARM_STARTED = "WarmStarted"
     EXACT = "Exact"
     INEXACT = "Inexact"
     AWAITING_EVALUATOR = "AwaitingEvaluator"

@@ -38,6 +38,7 @@ def parse_report(text: str | bytes | None) -> Report | None:
         storage_error=report.storage_error and report.storage_error[:MAX_MESSAGE],
         log_tail=report.log_tail[-MAX_LOG_TAIL:],
         inexact=report.inexact and report.inexact[:MAX_MESSAGE],
+        warning=report.warning and report.warning[:MAX_MESSAGE],
         best_checkpoint=report.best_checkpoint if _is_finite(report.best_value) else None,
         best_metric=report.best_metric[:MAX_METRIC_NAME],
         outputs={kind: path for kind, path in report.outputs.items() if _PATH_IN_RUN.fullmatch(path)},

@@ -10,6 +10,8 @@ from keepstep.protocol.records import Goal, Output, Report, Score
 from keepstep_operator.manifests import naming
 from keepstep_operator.planning.conditions import set_condition
 from keepstep_operator.planning.decision import Decision, Event, Observed
+from keepstep_operator.planning.failures import finished
+from keepstep_operator.planning.pods import Pod
 from keepstep_operator.planning.reasons import ConditionType, Reason
 from keepstep_operator.resource.job import TrainingJob
 from keepstep_operator.resource.status import BestCheckpoint, Checkpoint, Link, Status
@@ -24,9 +26,28 @@ def record_results(job: TrainingJob, observed: Observed, decision: Decision, now
         if job.run_url:
             _record_latest(status, job.run_url, report)
             _record_best(status, job.run_url, report)
-            status.model = _newer(status.model, job.run_url, report.outputs.get(Output.MODEL))
+            _record_outputs(status, job.run_url, pod, report)
+        if (source := status.warm_start_source) and (first := CheckpointId.parse(report.warm_start or "")):
+            status.warm_started_from = Checkpoint(step=first.step, url=f"{source.url}/{first.folder}")
         if pod.slot == naming.leader(job) and pod.attempt == status.attempt and report.inexact is not None:
             _record_exactness(status, report.inexact, decision, now)
+
+
+def link_logs(job: TrainingJob, observed: Observed) -> None:
+    evaluator = job.status.evaluator
+    blamed = {each.pod: each for each in [*job.status.attempts, *(evaluator.attempts if evaluator else [])]}
+    for pod in observed.pods:
+        report = observed.report_of(pod)
+        if pod.name in blamed and report and job.run_url and Output.LOG in report.outputs:
+            blamed[pod.name].log_url = f"{job.run_url}/{report.outputs[Output.LOG]}"
+
+
+def _record_outputs(status: Status, run_url: str, pod: Pod, report: Report) -> None:
+    status.history = _newer(status.history, run_url, report.outputs.get(Output.HISTORY))
+    status.tensorboard = _newer(status.tensorboard, run_url, report.outputs.get(Output.TENSORBOARD))
+    # With neither launcher nor library, the agent stores what a script leaves however that ended.
+    if pod.has_launcher or report.activity or finished(pod):
+        status.model = _newer(status.model, run_url, report.outputs.get(Output.MODEL))
 
 
 def _record_latest(status: Status, run_url: str, report: Report) -> None:

@@ -21,6 +21,13 @@ def rule(expression: str, message: str, **options: str) -> Json:
     return {"rule": expression, "message": message, **options}
 
 
+def unchanging(field: str, why: str) -> Json:
+    """For the parent, since a rule on the field itself would not see it come or go."""
+    new, old = f"self.{field}", f"oldSelf.{field}"
+    same = f"has({new}) == has({old}) && (!has({new}) || {new} == {old})"
+    return rule(same, f"cannot change, since {why}; create a new job", fieldPath=f".{field}")
+
+
 def rules(*each: Json) -> Json:
     """CEL rules, which the API server enforces at apply."""
     return {"x-kubernetes-validations": list(each)}

@@ -106,7 +106,9 @@ def _structural(node: Json, definitions: Json, defaults: bool) -> Json:
 
 
 def _without_nulls(value: Any) -> Any:
-    return {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
+    if isinstance(value, dict):
+        return {name: _without_nulls(each) for name, each in value.items() if each is not None}
+    return value
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ class Metadata(Model):
     uid: str
     generation: int
     resource_version: str
+    creation_timestamp: datetime
     deletion_timestamp: datetime | None = None
 
 
@@ -33,4 +34,5 @@ class TrainingJob(Model):
         if self.status.storage is None:
             return None
         meta = self.metadata
-        return f"{self.status.storage.url.rstrip('/')}/{meta.namespace}/{meta.name}-{meta.uid[:8]}"
+        run = self.spec.checkpoints.run or f"{meta.name}-{meta.uid[:8]}"
+        return self.status.storage.run_url(meta.namespace, run)

@@ -49,7 +49,7 @@ POD_TEMPLATE_SCHEMA: Json = {
             "containers",
             containers=_list(_CONTAINER, minItems=1, maxItems=64),
             initContainers=_list(_CONTAINER, maxItems=64),
-            volumes=_list(_open("name", name=_OWN_NAME), maxItems=256),
+            volumes=_list(_open("name", name=_OWN_NAME, emptyDir=_open()), maxItems=256),
             securityContext=_SECURITY_CONTEXT,
             terminationGracePeriodSeconds={"type": "integer", "format": "int64", "minimum": 0},
             restartPolicy={

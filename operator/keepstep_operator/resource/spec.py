@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field, WithJsonSchema
 
 from keepstep.protocol.records import MAX_METRIC_NAME
-from keepstep_operator.resource.base import Json, Model, rule, rules
+from keepstep_operator.resource.base import Json, Model, rule, rules, unchanging
 from keepstep_operator.resource.pod_template import POD_TEMPLATE_SCHEMA
+from keepstep_operator.resource.storage import RunName, Storage, WarmStart
 
 # With the longest job name, this keeps TF_CONFIG under Linux's 128 KiB for one variable.
 MAX_REPLICAS = 1000
@@ -65,35 +66,15 @@ class Objective(Model):
     """Which way is better."""
 
 
-class Storage(Model):
-    url: str = Field(
-        max_length=512,
-        json_schema_extra=rules(
-            rule(
-                "self.matches('^s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[A-Za-z0-9_=-][A-Za-z0-9_.=-]*)*/?$')",
-                "must look like s3://bucket or s3://bucket/prefix, in letters, digits and _.=-",
-            )
-        ),
-    )
-    """s3://bucket/prefix. A run lives under <prefix>/<namespace>/<run>/."""
+class Keep(Model):
+    last: int = Field(default=3, ge=1, le=MAX_INT32)
+    """So many of the newest that can be resumed from."""
 
-    endpoint: str | None = Field(
-        default=None,
-        max_length=300,
-        json_schema_extra=rules(
-            rule(
-                "self.matches('^https?://[^/@?# ]+/?$')",
-                "must look like https://host or http://host:port, without a path",
-            )
-        ),
-    )
-    """The S3 server's URL. Without it, Amazon S3."""
+    best: int = Field(default=1, ge=1, le=MAX_INT32)
+    """So many of the best by the objective."""
 
-    region: str | None = Field(default=None, max_length=63)
-    """The bucket's region. Without it, the server is asked."""
-
-    secret_name: str = Field(min_length=1, max_length=253)
-    """A Secret in the job's namespace with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."""
+    every_steps: int | None = Field(default=None, ge=1, le=MAX_INT32)
+    """The first at or after each multiple of so many steps."""
 
 
 class Checkpoints(Model):
@@ -103,14 +84,13 @@ class Checkpoints(Model):
                 "!(has(self.everySteps) && has(self.everySeconds))",
                 "set everySteps or everySeconds, not both",
             ),
-            rule(
-                "has(self.storage) == has(oldSelf.storage) && (!has(self.storage) || "
-                "self.storage == oldSelf.storage)",
-                "cannot change, since the job would lose its checkpoints; create a new job",
-                fieldPath=".storage",
-            ),
+            unchanging("storage", "the job would lose its checkpoints"),
+            unchanging("run", "the job would lose its checkpoints"),
         )
     )
+
+    run: RunName | None = None
+    """Name an earlier job's run to continue it. Without it, the job's name and part of its UID."""
 
     storage: Storage | None = None
     """Where checkpoints go. Without it, the storage that Keepstep was installed with."""
@@ -121,8 +101,29 @@ class Checkpoints(Model):
     every_seconds: int | None = Field(default=None, ge=1, le=MAX_INT32)
     """Save after every so many seconds. With neither interval set, Keepstep chooses one."""
 
+    keep: Keep = Keep()
+    """Which checkpoints stay. The others are deleted once a newer one is committed."""
+
+
+def _has_the_volume(role: str) -> Json:
+    spec, storage = f"self.roles.{role}.template.spec", "self.checkpoints.storage"
+    return rule(
+        f"!has(self.roles.{role}) || !has({storage}) || !has({storage}.volumeName) || "
+        f"(has({spec}.volumes) && "
+        f"{spec}.volumes.exists(each, each.name == {storage}.volumeName && !has(each.emptyDir)))",
+        f"must name a volume of the {role}'s template that outlives the pod, so no emptyDir",
+        fieldPath=".checkpoints.storage.volumeName",
+    )
+
 
 class Spec(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            unchanging("warmStart", "its source is fixed at the first start"),
+            *map(_has_the_volume, Roles.model_fields),
+        )
+    )
+
     roles: Roles
     """The job's pods, by role."""
 
@@ -143,6 +144,9 @@ class Spec(Model):
 
     checkpoints: Checkpoints = Checkpoints()
     """Where and how often the job saves."""
+
+    warm_start: WarmStart | None = None
+    """Another run's checkpoint to begin with, until the job has one of its own."""
 
     launcher: Literal["Auto", "None"] = "Auto"
     """Auto wraps the trainer's command, when it has one, in Keepstep's launcher, which needs Python in

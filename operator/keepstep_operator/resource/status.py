@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from keepstep_operator.resource.base import Model
-from keepstep_operator.resource.spec import Storage
+from keepstep_operator.resource.storage import Storage
 
 Phase = Literal["Pending", "Running", "Restarting", "Succeeded", "Failed"]
 ATTEMPTS_KEPT = 10
@@ -67,6 +67,17 @@ class Link(Model):
     """Where it is in the store."""
 
 
+class WarmStartSource(Model):
+    url: str
+    """The run."""
+
+    checkpoint: str
+    """Latest, Best or an id."""
+
+    storage: Storage
+    """How it is reached."""
+
+
 class Attempt(Model):
     number: int
     """Counted from 1."""
@@ -94,6 +105,12 @@ class Attempt(Model):
 
     log_tail: str | None = None
     """The end of that trainer's output."""
+
+    log_url: str | None = None
+    """Where its last 64 KiB are stored, if it failed."""
+
+    warning: str | None = None
+    """The latest trouble with checkpoints that held nothing up, such as a damaged one that was passed by."""
 
     resumed_step: int | None = None
     """The step that it started from."""
@@ -153,6 +170,9 @@ class Status(Model):
     progress: Progress | None = None
     """How far training has come. It lags by ten seconds or so."""
 
+    run: Link | None = None
+    """The folder that holds all that the job stores."""
+
     checkpoint: Checkpoint | None = None
     """The latest committed checkpoint."""
 
@@ -161,6 +181,18 @@ class Status(Model):
 
     model: Link | None = None
     """The model that the script exported last."""
+
+    history: Link | None = None
+    """The logged metrics up to the latest checkpoint, as lines of JSON."""
+
+    tensorboard: Link | None = None
+    """A folder with the run's TensorBoard events."""
+
+    warm_start_source: WarmStartSource | None = None
+    """What spec.warmStart refers to. Fixed at the first start."""
+
+    warm_started_from: Checkpoint | None = None
+    """The very checkpoint that the job began with."""
 
     evaluator: Evaluator | None = None
     """How the evaluator has fared."""

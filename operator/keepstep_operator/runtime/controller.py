@@ -2,11 +2,15 @@
 
 import asyncio
 import logging
+from dataclasses import replace
 from datetime import UTC, datetime
 
+from keepstep_operator.planning.conditions import is_over
 from keepstep_operator.planning.planner import plan
+from keepstep_operator.planning.warm_start import is_unpinned
+from keepstep_operator.resource.job import API_VERSION, PLURAL, TrainingJob
 from keepstep_operator.runtime.agent_poll import poll_agents
-from keepstep_operator.runtime.api import TRANSIENT_ERRORS, Api
+from keepstep_operator.runtime.api import TRANSIENT_ERRORS, Api, ApiError
 from keepstep_operator.runtime.apply import Applier, RefusedError, StaleError
 from keepstep_operator.runtime.cache import Cache
 from keepstep_operator.runtime.pod_watch import watch_pods
@@ -61,6 +65,7 @@ class Controller:
         observed = self.cache.observe(uid)
         if observed is None:
             return
+        observed = replace(observed, source=await self._source_of(observed.job))
         decision = plan(observed, self._settings, now=datetime.now(UTC))
         await Applier(self._api, self.cache, observed.job).apply(decision)
         self.cache.forget_gone(observed.pods)
@@ -69,3 +74,16 @@ class Controller:
             self._queue.add_after(uid, (decision.wake_at - datetime.now(UTC)).total_seconds())
         elif decision.create:
             self._queue.add_after(uid, CREATED_RECHECK_SECONDS)
+
+    async def _source_of(self, job: TrainingJob) -> TrainingJob | None:
+        """From the API server: just after a start, the cache lacks jobs that exist."""
+        name = job.spec.warm_start and job.spec.warm_start.job
+        if not name or not is_unpinned(job) or is_over(job.status):
+            return None
+        try:
+            path = f"/apis/{API_VERSION}/namespaces/{job.metadata.namespace}/{PLURAL}/{name}"
+            return TrainingJob.model_validate(await self._api.request("GET", path))
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            return None

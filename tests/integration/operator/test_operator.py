@@ -146,3 +146,26 @@ def test_what_the_operator_adds_passes_restricted_pod_security(kubectl, operator
         kubectl("apply", "-n", "strict", "-f", "-", stdin=job)
     eventually(lambda: "violates PodSecurity" in kubectl("get", "-n", "strict", "tj", "lax", "-o", "json"))
     eventually(lambda: len(kubectl.get("-n", "strict", "pods")["items"]) == 2)
+
+
+def test_a_warm_start_waits_for_its_job_and_then_no_longer_needs_it(kubectl, operator):
+    storage = {"url": "s3://bucket", "webIdentity": {"roleArn": "arn"}, "caConfigMapName": "ca"}
+    for job in (training_job("tune", warmStart={"job": "base"}), training_job("base")):
+        # This API server lacks the admission plug-in that fills it in.
+        job["spec"]["roles"]["worker"]["template"]["spec"]["serviceAccountName"] = "default"
+        job["spec"]["checkpoints"] = {"storage": storage, "run": job["metadata"]["name"]}
+        kubectl.apply(job)
+    run_pods(kubectl, "base", 1)
+    kubectl.until("tune", lambda status: condition(status, "Running")["reason"] == "AwaitingSource")
+    assert kubectl.pods("tune") == {}
+    ended = {"terminated": {"exitCode": 0, "message": '{"outcome": "Finished"}'}}
+    for name, pod in kubectl.pods("base").items():
+        status = {"containerStatuses": [{**pod["status"]["containerStatuses"][0], "state": ended}]}
+        kubectl(
+            "patch", "pod", name, "--subresource=status", "--type=merge", "-p", json.dumps({"status": status})
+        )
+    kubectl.until("tune", lambda status: "warmStartSource" in status)
+    kubectl("delete", "tj", "base")
+    run_pods(kubectl, "tune", 1)
+    (agent,) = kubectl.pods("tune")["tune-worker-0-1"]["spec"]["initContainers"]
+    assert {"name": "SOURCE_KEEPSTEP_RUN_URL", "value": "s3://bucket/default/base"} in agent["env"]

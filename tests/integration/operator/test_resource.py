@@ -18,6 +18,27 @@ def with_roles(**replicas):
     return job
 
 
+def on_volume(**source):
+    volumes = {"volumes": [{"name": "v", **source}]}
+    return training_job("a", pod=volumes, checkpoints={"storage": {"volumeName": "v"}})
+
+
+def test_a_volume_can_be_the_storage(kubectl):
+    job = on_volume(persistentVolumeClaim={"claimName": "runs"})
+    assert "created" in kubectl("create", "--dry-run=server", "-f", "-", stdin=job)
+
+
+@pytest.mark.parametrize(
+    ("change", "field"),
+    [({"checkpoints": {"run": "other"}}, "spec.checkpoints.run"), ({"warmStart": None}, "spec.warmStart")],
+)
+def test_run_and_warm_start_cannot_change(kubectl, change, field):
+    kubectl.apply(training_job("pinned", warmStart={"run": "base"}))
+    result = kubectl.attempt("patch", "tj", "pinned", "--type=merge", "-p", json.dumps({"spec": change}))
+    kubectl("delete", "tj", "pinned")
+    assert field in result.stderr
+
+
 def test_every_role_is_accepted(kubectl):
     job = with_roles(chief=1, ps=998, evaluator=1)
     spec = json.loads(kubectl("create", "--dry-run=server", "-o", "json", "-f", "-", stdin=job))["spec"]
@@ -34,7 +55,7 @@ def test_defaults_are_filled_in_and_the_template_is_kept_whole(kubectl):
     del worker["template"]["spec"]["containers"][0]["args"]
     assert spec == {
         "backoffLimit": 3,
-        "checkpoints": {},
+        "checkpoints": {"keep": {"last": 3, "best": 1}},
         "launcher": "Auto",
         "parameters": {},
         "roles": {"worker": {"replicas": 1, "gpus": 0, "template": worker["template"]}},
@@ -79,6 +100,15 @@ def test_the_examples_are_valid(kubectl, example):
             "storage.endpoint",
         ),
         (training_job("a", checkpoints={"storage": {"url": "s3://abc"}}), "storage.secretName"),
+        (training_job("a", checkpoints={"storage": {}}), "either url or volumeName"),
+        (training_job("a", checkpoints={"storage": {**STORAGE, "webIdentity": {"roleArn": "a"}}}), "either"),
+        (training_job("a", checkpoints={"storage": {"volumeName": "v"}}), "storage.volumeName"),
+        (on_volume(emptyDir={}), "no emptyDir"),
+        (training_job("a", checkpoints={"keep": {"last": 0}}), "spec.checkpoints.keep.last"),
+        (training_job("a", checkpoints={"run": "../other"}), "spec.checkpoints.run"),
+        (training_job("a", warmStart={}), "one of job, run and url"),
+        (training_job("a", warmStart={"job": "a", "run": "b"}), "one of job, run and url"),
+        (training_job("a", warmStart={"job": "a", "checkpoint": "best"}), "spec.warmStart.checkpoint"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

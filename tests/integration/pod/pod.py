@@ -24,9 +24,21 @@ def save(step, loss=None):
         write_record(folder.outbox / ".draft" / "score.json", Score({"loss": str(loss)}, "loss"))
     (folder.outbox / ".draft" / "weights").write_text(str(step))
     (folder.outbox / ".draft").rename(folder.outbox / str(step))
+def commit(step, loss=None):
+    save(step, loss)
+    while (folder.outbox / str(step)).exists(): time.sleep(0.01)
 def wait_for(name):
     while not (folder.path / name).exists(): time.sleep(0.01)
 """
+
+
+def variables_for(location, prefix=""):
+    return {
+        f"{prefix}KEEPSTEP_RUN_URL": location.url,
+        f"{prefix}KEEPSTEP_STORAGE_ENDPOINT": location.endpoint,
+        f"{prefix}AWS_ACCESS_KEY_ID": location.access_key,
+        f"{prefix}AWS_SECRET_ACCESS_KEY": location.secret_key + "\n",
+    }
 
 
 class Pod:
@@ -41,6 +53,7 @@ class Pod:
             "KEEPSTEP_ROLE": role,
             "KEEPSTEP_INDEX": str(index),
             "KEEPSTEP_POD_DIR": str(path),
+            "KEEPSTEP_CHECKPOINT_DIR": str(self.folder.mirrored),
             "KEEPSTEP_ASSIGNMENT_FILE": str(path / "assignment"),
         }
         self.agent_env = {
@@ -50,10 +63,9 @@ class Pod:
             "KEEPSTEP_HAS_LAUNCHER": "true",
             "KEEPSTEP_IS_LEADER": str(role in ("chief", "worker") and index == 0).lower(),
             "KEEPSTEP_AGENT_LISTEN": f"127.0.0.1:{self.port}",
-            "KEEPSTEP_RUN_URL": store.url,
-            "KEEPSTEP_STORAGE_ENDPOINT": store.endpoint,
-            "AWS_ACCESS_KEY_ID": store.access_key,
-            "AWS_SECRET_ACCESS_KEY": store.secret_key + "\n",
+            "KEEPSTEP_KEEP_LAST": "3",
+            "KEEPSTEP_KEEP_BEST": "1",
+            **(variables_for(store) if store else {}),
             **(env or {}),
         }
         self.assign("Start")

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from keepstep.protocol.folder import read_record, saved_checkpoints
 from keepstep.protocol.records import Report
-from keepstep_agent.storage.store import Store
+from keepstep_agent.storage import open_store
 from tests.integration.pod.pod import PRELUDE
 from tests.waiting import eventually
 
@@ -46,7 +46,7 @@ for step, batch in run.steps(%d, state={"total": total}, data=np.ones(10), batch
     assert values["keepstep_checkpoint_timestamp_seconds", None] == pytest.approx(report.ended_at, abs=30)
 
 
-def test_there_is_no_success_until_the_store_is_back(new_pod, minio, store_config):
+def test_there_is_no_success_until_the_store_is_back(new_pod, minio, location):
     pod = new_pod().launch_code('announce("Training"); wait_for("go"); save(1); save(2); announce("Exited")')
     pod.reach("Training")
     minio.stop()
@@ -63,11 +63,11 @@ def test_there_is_no_success_until_the_store_is_back(new_pod, minio, store_confi
         minio.start()
     code, report = pod.ended()
     assert (code, report.checkpoint, report.storage_error) == (0, "000001-000000000002", None)
-    assert Store(store_config).children("checkpoints") == ["000001-000000000002"]
+    assert open_store(location).children("checkpoints") == ["000001-000000000002"]
 
 
-def test_the_script_does_not_start_while_the_store_refuses(new_pod, store_config):
-    pod = new_pod(replace(store_config, url="s3://no-such-bucket/run")).launch_code('announce("Training")')
+def test_the_script_does_not_start_while_the_store_refuses(new_pod, location):
+    pod = new_pod(replace(location, url="s3://no-such-bucket/run")).launch_code('announce("Training")')
     assert "NoSuchBucket" in eventually(lambda: pod.folder.report().storage_error)
     pod.assign("Stop")
     code, report = pod.ended()

@@ -3,15 +3,10 @@
 import json
 
 from keepstep.protocol.folder import saved_checkpoints
-from keepstep_agent.storage.store import Store
+from keepstep_agent.storage import open_store
 from keepstep_agent.storage.transfer import read_manifest, restore
 from tests.waiting import eventually
 
-ONE_BY_ONE = """
-for step, loss in %r:
-    save(step, loss)
-    while (folder.outbox / str(step)).exists(): time.sleep(0.01)
-"""
 EVALUATES = """
 seen = []
 while 40 not in seen:
@@ -27,7 +22,7 @@ print(seen)
 """
 
 
-def test_the_best_survives_a_backlog_and_a_restart(new_pod, minio, store_config):
+def test_the_best_survives_a_backlog_and_a_restart(new_pod, minio, location):
     pod = new_pod().launch_code(
         'announce("Training"); wait_for("go")\n'
         'for step, loss in [(1, 5), (2, 1), (3, "nan"), (4, 3), (5, None)]: save(step, loss)\n'
@@ -42,12 +37,12 @@ def test_the_best_survives_a_backlog_and_a_restart(new_pod, minio, store_config)
     finally:
         minio.start()
     assert pod.ended()[1].best_checkpoint == "000001-000000000002"
-    assert Store(store_config).children("checkpoints") == ["000001-000000000002", "000001-000000000005"]
+    assert open_store(location).children("checkpoints") == ["000001-000000000002", "000001-000000000005"]
     _, report = new_pod().launch_code("save(6, 2)").ended()
     assert (report.resumed_step, report.best_checkpoint, report.best_value) == (5, "000001-000000000002", "1")
 
 
-def test_the_launcher_waits_for_the_exported_model(new_pod, store_config, tmp_path):
+def test_the_launcher_waits_for_the_exported_model(new_pod, location, tmp_path):
     code, report = (
         new_pod()
         .launch_code("""
@@ -57,20 +52,40 @@ def test_the_launcher_waits_for_the_exported_model(new_pod, store_config, tmp_pa
 """)
         .ended()
     )
-    store, folder = Store(store_config), report.outputs["model"]
+    store, folder = open_store(location), report.outputs["model"]
     assert (code, folder) == (0, "models/000001-000000000001")
     restore(store, folder, read_manifest(store, folder), tmp_path / "model")
     assert (tmp_path / "model/saved_model/variables/data").read_text() == "tensors"
 
 
-def test_the_evaluator_scores_each_checkpoint_and_its_successor_sees_the_newest(new_pod, store_config):
-    saves = [(step, None) for step in (10, 20, 30, 40)]
-    new_pod(env={"KEEPSTEP_HAS_EVALUATOR": "true"}).launch_code(ONE_BY_ONE % saves).ended()
+def test_the_evaluator_scores_each_checkpoint_and_its_successor_sees_the_newest(new_pod, location):
+    new_pod(env={"KEEPSTEP_HAS_EVALUATOR": "true"}).launch_code(
+        "for step in (10, 20, 30, 40): commit(step)"
+    ).ended()
     code, report = new_pod(role="evaluator").launch_code(EVALUATES).ended()
     assert (code, report.log_tail, report.best_checkpoint) == (0, "[10, 20, 30, 40]\n", "000001-000000000020")
-    store = Store(store_config)
+    store = open_store(location)
     assert json.loads(store.read("scores/000001-000000000040.json"))["metrics"] == {"loss": "20"}
     assert not [name for name in store.children("writers") if not name.startswith("000001")]
 
     code, report = new_pod(role="evaluator").launch_code(EVALUATES).ended()
     assert (code, report.log_tail, report.best_value) == (0, "[40]\n", "0")
+
+
+def test_history_events_and_the_log_of_a_failure_land_beside_the_checkpoints(new_pod, location):
+    code = """
+(folder.outbox / ".draft").mkdir()
+(folder.outbox / ".draft/history.jsonl").write_text("{}")
+(folder.outbox / ".draft").rename(folder.outbox / "5")
+folder.tensorboard.mkdir()
+(folder.tensorboard / "events").write_text("early")
+while "tensorboard" not in folder.report().outputs: time.sleep(0.01)
+with (folder.tensorboard / "events").open("a") as events: events.write(" and late")
+print("x" * 20000)
+raise ValueError("bad")
+"""
+    outputs, store = new_pod().launch_code(code).ended()[1].outputs, open_store(location)
+    assert store.read(outputs["history"]) == b"{}"
+    assert store.read(outputs["tensorboard"] + "/events") == b"early and late"
+    log = store.read(outputs["log"]).decode()
+    assert (log.count("x") >= 20000, log.endswith("ValueError: bad\n")) == (True, True)

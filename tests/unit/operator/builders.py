@@ -10,7 +10,7 @@ from keepstep_operator.planning.decision import Observed
 from keepstep_operator.planning.planner import plan
 from keepstep_operator.planning.pods import read_pod
 from keepstep_operator.resource.job import TrainingJob
-from keepstep_operator.resource.spec import Storage
+from keepstep_operator.resource.storage import Storage
 from keepstep_operator.settings import Settings
 
 STORAGE = Storage(url="s3://bucket/prefix", endpoint="http://minio:9000", secret_name="s3")
@@ -30,6 +30,7 @@ def job(replicas=2, container=None, pod_spec=None, role=None, others=None, **spe
                 "uid": "12345678-a",
                 "generation": 1,
                 "resourceVersion": "1",
+                "creationTimestamp": START,
             },
             "spec": {
                 "roles": {
@@ -49,7 +50,7 @@ class World:
         self.job, self.settings = training_job or job(), settings
         self.now = START
         self.pods, self.gone, self.reports, self.events = {}, [], {}, []
-        self.refusal = None
+        self.refusal = self.source = None
         self.created = []
 
     @property
@@ -71,7 +72,9 @@ class World:
             *map(read_pod, self.pods.values()),
             *(replace(read_pod(each), gone=True) for each in self.gone),
         ]
-        return plan(Observed(self.job, pods, self.reports, self.refusal), self.settings, self.now)
+        return plan(
+            Observed(self.job, pods, self.reports, self.refusal, self.source), self.settings, self.now
+        )
 
     def step(self, writes=None):
         """One pass. With `writes`, the operator dies after that many and loses what it had in memory."""

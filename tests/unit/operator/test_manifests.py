@@ -33,7 +33,10 @@ def test_a_worker_gets_its_place_its_gpus_and_a_name_in_dns():
 def test_only_the_agent_sees_the_credentials():
     spec = pod_of(job())["spec"]
     assert "secretKeyRef" in json.dumps(spec.pop("initContainers"))
+    private = [volume["name"] for volume in spec.pop("volumes") if "secret" in volume]
+    assert private == ["keepstep-storage-keys"]
     assert "secret" not in json.dumps(spec).lower()
+    assert private[0] not in json.dumps(spec)
 
 
 def test_a_jobs_own_endpoint_never_gets_the_default_credentials():

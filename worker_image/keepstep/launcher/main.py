@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from keepstep.launcher.process import LogTail, ProcessGroup
+from keepstep.launcher.sharing import keep_sharing, share
 from keepstep.protocol import names
 from keepstep.protocol.folder import (
     DRAFT,
@@ -19,6 +22,7 @@ from keepstep.protocol.folder import (
     AttemptFolder,
     read_assignment,
     read_record,
+    write_record,
     write_termination_message,
 )
 from keepstep.protocol.records import (
@@ -26,6 +30,7 @@ from keepstep.protocol.records import (
     Activity,
     Assignment,
     Outcome,
+    Report,
     StoreState,
     outcome_of,
     peer_variables,
@@ -37,12 +42,6 @@ COMMIT_WAIT_AFTER_CRASH = 20
 _FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
-class CannotStartError(Exception):
-    def __init__(self, message: str, exit_code: int = 1) -> None:
-        super().__init__(message)
-        self.exit_code = exit_code
-
-
 class Launcher:
     def __init__(self, command: Sequence[str]) -> None:
         self._command = command
@@ -52,14 +51,14 @@ class Launcher:
 
     def run(self) -> int:
         signal.signal(signal.SIGTERM, self._on_sigterm)
-        try:
-            outcome, exit_code = self._attempt()
-        except CannotStartError as error:
-            self._say(str(error))
-            outcome, exit_code = Outcome.FAILED, error.exit_code
+        outcome, exit_code = self._attempt()
         ended_at = time.time()
+        self._hand_over(outcome)
         crashed = outcome in (Outcome.FAILED, Outcome.PEER_LOST)
         self._await_commit(COMMIT_WAIT_AFTER_CRASH if crashed else math.inf)
+        if (store := self._store()).fatal:
+            self._say(str(store.error))
+            outcome = Outcome.FAILED
         write_termination_message(
             replace(self._folder.report(), outcome=outcome, ended_at=ended_at, log_tail=self._tail.text())
         )
@@ -73,7 +72,12 @@ class Launcher:
         assignment = self._await_start()
         if assignment is None:
             return Outcome.STOPPED, 0
-        group = self._spawn(assignment)
+        try:
+            group = self._spawn(assignment)
+        except OSError as error:
+            self._say(f"Cannot run {self._command[0]!r}: {error.strerror}.")
+            return Outcome.FAILED, 127
+        threading.Thread(target=keep_sharing, args=[self._folder], daemon=True).start()
         told_to_stop = False
         while (exit_code := group.exit_code()) is None:
             if self._stop_wanted():
@@ -91,10 +95,7 @@ class Launcher:
     def _await_start(self) -> Assignment | None:
         while not self._stop_wanted():
             assignment = read_assignment()
-            store = read_record(self._folder.store_state, StoreState) or StoreState()
-            if store.fatal:
-                raise CannotStartError(str(store.error))
-            if assignment and assignment.action == Action.START and store.resumed_step is not None:
+            if assignment and assignment.action == Action.START and self._store().resumed_step is not None:
                 return assignment
             time.sleep(POLL_SECONDS)
         return None
@@ -107,10 +108,7 @@ class Launcher:
             **peer_variables(assignment.cluster, os.environ[names.ROLE], int(os.environ[names.INDEX])),
             "PYTHONPATH": os.pathsep.join(filter(None, [library, os.environ.get("PYTHONPATH")])),
         }
-        try:
-            group = ProcessGroup(self._command, environment, self._tail)
-        except OSError as error:
-            raise CannotStartError(f"Cannot run {self._command[0]!r}: {error.strerror}.", 127) from error
+        group = ProcessGroup(self._command, environment, self._tail)
         for number in _FORWARDED:
             signal.signal(number, lambda received, _: group.send(received))
         return group
@@ -133,14 +131,28 @@ class Launcher:
                 group.send(signal.SIGKILL)
             time.sleep(POLL_SECONDS)
 
+    def _hand_over(self, outcome: str) -> None:
+        share(self._folder)
+        with contextlib.suppress(OSError):  # a full disk, which may be what the log is about
+            self._folder.log.write_text(self._tail.text(), encoding="utf-8")
+            self._folder.log.chmod(0o644)
+        try:
+            write_record(self._folder.ended, Report(outcome=outcome))
+        except OSError:
+            self._folder.ended.touch()  # takes no block
+
     def _await_commit(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        while not self._folder.report().stored and time.monotonic() < deadline:
+        while not (self._folder.report().stored or self._store().fatal) and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
+
+    def _store(self) -> StoreState:
+        return read_record(self._folder.store_state, StoreState) or StoreState()
 
     def _stop_wanted(self) -> bool:
         assignment = read_assignment()
-        return self._terminated or (assignment is not None and assignment.action == Action.STOP)
+        told = assignment is not None and assignment.action == Action.STOP
+        return self._terminated or told or self._store().fatal
 
     def _on_sigterm(self, *_: object) -> None:
         self._terminated = True

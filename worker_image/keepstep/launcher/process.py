@@ -11,7 +11,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import IO
 
-TAIL_BYTES = 4096
+TAIL_BYTES = 64 * 1024
 
 
 class LogTail:

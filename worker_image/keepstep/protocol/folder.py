@@ -13,6 +13,7 @@ from keepstep.protocol.records import Assignment, Progress, R, Record, Report, S
 
 LIBRARY = "library"
 LAUNCHER = "keepstep_launch.py"
+MIRRORED = "checkpoints"
 # A checkpoint's name while it is being written.
 DRAFT = ".draft"
 # A file in a checkpoint whose state is not that of a step boundary: it is stored, never resumed from.
@@ -48,6 +49,11 @@ class AttemptFolder:
         # Written by the launcher before it sends SIGTERM: the pod is going away, or only the process.
         self.leaving = self.path / "leaving"
         self.staying = self.path / "staying"
+        # Written by the launcher when the script is gone: the end of its output, and then a `Report`.
+        self.log = self.path / "log"
+        self.ended = self.path / "ended"
+        # For a script without the library. TensorFlow records paths, so it is the same in every attempt.
+        self.mirrored = pod_dir / MIRRORED
 
     @classmethod
     def from_environment(cls) -> AttemptFolder:
@@ -58,19 +64,24 @@ class AttemptFolder:
         return sorted(filter(None, (CheckpointId.parse(path.stem) for path in self.scores.glob("*.json"))))
 
     def report(self) -> Report:
-        # The agent records a commit before it empties the outbox, so read in the opposite order.
+        # The agent records a commit before it empties the outbox, so read in the opposite order. What it
+        # puts there itself is covered by `pending`.
         stored = not (saved_checkpoints(self.outbox) or saved_checkpoints(self.models) or self.new_scores())
         store = read_record(self.store_state, StoreState) or StoreState()
         report = Report(
             resumed_step=store.resumed_step,
             checkpoint=store.checkpoint,
             storage_error=store.error,
-            stored=stored,
+            stored=stored and not store.pending,
             best_checkpoint=store.best_checkpoint,
             best_metric=store.best_metric,
             best_value=store.best_value,
             best_goal=store.best_goal,
             outputs=store.outputs,
+            refusal=store.refusal,
+            warning=store.warning and store.warning[:REPORTED_SENTENCE],
+            warm_start=store.warm_start,
+            skipped=store.skipped,
         )
         progress = read_record(self.progress, Progress)
         if progress is None:
@@ -122,7 +133,9 @@ def read_assignment() -> Assignment | None:
 def write_termination_message(report: Report) -> None:
     """Leave the report for the operator, shortened so that the kubelet's cut cannot break its JSON."""
     while len(report.to_json().encode()) > REPORT_BYTES:
-        if report.metrics and len(report.log_tail) < REPORT_BYTES // 3:
+        if len(report.log_tail) > REPORT_BYTES:
+            report = replace(report, log_tail=report.log_tail[-REPORT_BYTES:])
+        elif report.metrics and len(report.log_tail) < REPORT_BYTES // 3:
             report = replace(report, metrics={})
         elif report.log_tail:
             report = replace(report, log_tail=report.log_tail[len(report.log_tail) // 20 + 1 :])
@@ -131,6 +144,7 @@ def write_termination_message(report: Report) -> None:
                 report,
                 storage_error=_clipped(report.storage_error),
                 inexact=_clipped(report.inexact),
+                warning=_clipped(report.warning),
             )
             break
     Path(os.environ[names.REPORT_FILE]).write_text(report.to_json(), encoding="utf-8")

@@ -52,6 +52,24 @@ STORAGE_ENDPOINT = "KEEPSTEP_STORAGE_ENDPOINT"
 STORAGE_REGION = "KEEPSTEP_STORAGE_REGION"
 ACCESS_KEY = "AWS_ACCESS_KEY_ID"
 SECRET_KEY = "AWS_SECRET_ACCESS_KEY"
+SESSION_TOKEN = "AWS_SESSION_TOKEN"
+# A folder with a file for each of the three above. Unlike variables, files follow their Secret.
+KEYS_DIR = "KEEPSTEP_STORAGE_KEYS_DIR"
+ROLE_ARN = "AWS_ROLE_ARN"
+TOKEN_FILE = "AWS_WEB_IDENTITY_TOKEN_FILE"
+STS_ENDPOINT = "AWS_ENDPOINT_URL_STS"
+CA_FILE = "AWS_CA_BUNDLE"
+STORAGE_ADDRESSING = "KEEPSTEP_STORAGE_ADDRESSING"
+STORAGE_MOUNT = "KEEPSTEP_STORAGE_MOUNT"
+# With this before their names, the variables from RUN_URL on describe the warm start's run.
+SOURCE_PREFIX = "SOURCE_"
+WARM_START_CHECKPOINT = "KEEPSTEP_WARM_START_CHECKPOINT"
+KEEP_LAST = "KEEPSTEP_KEEP_LAST"
+KEEP_BEST = "KEEPSTEP_KEEP_BEST"
+KEEP_EVERY_STEPS = "KEEPSTEP_KEEP_EVERY_STEPS"
+
+# For the operator, as JSON. The `keepstep` command reads it there to find the runs of deleted jobs.
+DEFAULT_STORAGE = "KEEPSTEP_DEFAULT_STORAGE"
 
 # A script may use these codes too, so the operator goes by `Report.outcome` and never by them.
 EXIT_STOPPED = 75

@@ -125,6 +125,17 @@ class Output:
     """What is stored beside the checkpoints."""
 
     MODEL: Final = "model"
+    HISTORY: Final = "history"
+    TENSORBOARD: Final = "tensorboard"
+    LOG: Final = "log"
+
+
+class Refusal:
+    """Why an agent will not let its attempt start, or go on."""
+
+    CANNOT_RESUME: Final = "CannotResume"
+    WARM_START_FAILED: Final = "WarmStartFailed"
+    RUN_TAKEN_OVER: Final = "RunTakenOver"
 
 
 @dataclass(frozen=True)
@@ -146,6 +157,16 @@ class StoreState(Record):
     best_goal: str = Goal.MINIMIZE
     # Paths within the run, by `Output`.
     outputs: dict[str, str] = field(default_factory=dict)
+    # With `fatal`, a `Refusal`.
+    refusal: str | None = None
+    # Something that the user should know, and that holds nothing up.
+    warning: str | None = None
+    # The checkpoint of another run that this attempt began with.
+    warm_start: str | None = None
+    # Checkpoints that were superseded before the store could take them.
+    skipped: int = 0
+    # The agent has yet to store what the script leaves behind when it ends.
+    pending: bool = False
 
 
 class Outcome:
@@ -177,6 +198,10 @@ class Report(Record):
     best_value: str = ""
     best_goal: str = Goal.MINIMIZE
     outputs: dict[str, str] = field(default_factory=dict)
+    refusal: str | None = None
+    warning: str | None = None
+    warm_start: str | None = None
+    skipped: int = 0
     # The rest comes only from a launcher whose process has ended.
     outcome: str | None = None
     ended_at: float | None = None

@@ -27,6 +27,26 @@ class Contents:
         trained = [(each, manifest.score) for each, manifest in self.checkpoints.items() if manifest.score]
         return scores.rank([*trained, *self.evaluations.items()])
 
+    def find(self, wanted: str) -> CheckpointId:
+        """The checkpoint that Latest, Best or an id means. Raises `LookupError`, which says why none does."""
+        if not self.checkpoints and not self.unreadable:
+            raise LookupError("there is no checkpoint")
+        if wanted == "Best":
+            if not self.ranking:
+                raise LookupError("no checkpoint has a score, so none is the best")
+            return self.ranking[0][0]
+        if wanted == "Latest":
+            # One that cannot be read is still the latest: an older one must not stand in unasked.
+            resumable = (each for each, manifest in self.checkpoints.items() if manifest.resumable)
+            if not (latest := max([*resumable, *self.unreadable], default=None)):
+                raise LookupError("no checkpoint is resumable")
+            return latest
+        named = CheckpointId.parse(wanted)
+        if named is None or (named not in self.checkpoints and named not in self.unreadable):
+            newest = max([*self.checkpoints, *self.unreadable])
+            raise LookupError(f"there is no checkpoint {wanted}; the newest is {newest}")
+        return named
+
 
 def list_checkpoints(store: Store) -> list[CheckpointId]:
     """Oldest first, committed or not."""
@@ -60,6 +80,10 @@ class Catalog:
                 contents.evaluations[scored] = self._known.evaluations.get(scored) or self._fetch(scored)
         self._known = contents
         return contents
+
+    def forget(self) -> None:
+        """After a deletion that was cut off, which leaves a folder without its manifest."""
+        self._known = Contents()
 
     def _fetch(self, checkpoint: CheckpointId) -> Score:
         # A damaged score cannot be written again, so it counts as one that measured nothing.

@@ -1,4 +1,8 @@
-"""Claims: create-only objects through which each attempt gets a writer number and one resume point."""
+"""Claims: create-only objects through which each attempt gets a writer number and one resume point.
+
+A leader puts up a fence before it looks at the checkpoints, and a writer that sees a higher fence prunes
+nothing. One that saw none had committed before the leader looked, and prunes only what is older than that.
+"""
 
 import json
 import re
@@ -6,7 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from keepstep.protocol.checkpoint_id import CheckpointId
-from keepstep_agent.storage.errors import FatalError
+from keepstep.protocol.records import Refusal
+from keepstep_agent.storage.errors import FatalError, StoreError
 from keepstep_agent.storage.store import Store
 
 FOLDER = "writers"
@@ -18,21 +23,67 @@ class Claim:
     job_uid: str
     attempt: int
     resume: CheckpointId | None
+    # In the warm start's run. Later claims of the job repeat it.
+    warm_start: CheckpointId | None = None
+    job: str = ""
 
 
 def latest_claim(store: Store, job_uid: str) -> tuple[int, Claim | None]:
-    """The highest writer number that is taken, and the job's own latest claim."""
-    matches = (re.fullmatch(r"([0-9]{6})\.json", name) for name in store.children(FOLDER))
-    writers = sorted((int(match[1]) for match in matches if match), reverse=True)
-    own = (claim for claim in _read(store, writers) if claim.job_uid == job_uid)
-    return max(writers, default=0), next(own, None)
+    """The highest writer number that is taken, and the job's own latest claim, if it still has the run."""
+    writers = _numbers(store, "json")
+    newest = None
+    for claim in _read(store, writers):
+        newest = newest or claim
+        if claim.job_uid == job_uid:
+            if claim is not newest:
+                raise _taken_over(store, newest)
+            return writers[0], claim
+    return max(writers, default=0), None
+
+
+def put_up_fence(store: Store, writer: int) -> None:
+    store.create(f"{FOLDER}/{writer:06d}.fence", b"")
+    if writer not in _numbers(store, "fence"):
+        # Some other web server, say, whose every answer would pass for an empty run.
+        raise StoreError(f"{store.url} does not list what was just written to it. Is the endpoint right?")
+
+
+def is_fenced_off(store: Store, writer: int) -> bool:
+    return max(_numbers(store, "fence|json"), default=0) > writer
 
 
 def make_claim(store: Store, claim: Claim) -> bool:
     """Returns False if another took that writer number first."""
-    resume = str(claim.resume) if claim.resume else None
-    content = json.dumps({"jobUid": claim.job_uid, "attempt": claim.attempt, "resume": resume})
-    return store.create(_path(claim.writer), content.encode())
+    fields = {
+        "jobUid": claim.job_uid,
+        "job": claim.job,
+        "attempt": claim.attempt,
+        "resume": claim.resume and str(claim.resume),
+        "warmStart": claim.warm_start and str(claim.warm_start),
+    }
+    return store.create(_path(claim.writer), json.dumps(fields).encode())
+
+
+def check_claim(store: Store, writer: int, job_uid: str) -> None:
+    """Raises if the run has a newer writer."""
+    for newer in _read(store, [each for each in _numbers(store, "json") if each > writer]):
+        if newer.job_uid != job_uid:
+            raise _taken_over(store, newer)
+        raise FatalError(f"Attempt {newer.attempt} has taken over from this attempt.")
+
+
+def _taken_over(store: Store, by: Claim) -> FatalError:
+    return FatalError(
+        f"Job {by.job} (UID {by.job_uid}) has taken over {store.url}. Jobs that run at the same time need "
+        "different values of checkpoints.run.",
+        Refusal.RUN_TAKEN_OVER,
+    )
+
+
+def _numbers(store: Store, kind: str) -> list[int]:
+    """Highest first."""
+    matches = (re.fullmatch(rf"([0-9]{{6}})\.({kind})", name) for name in store.children(FOLDER))
+    return sorted((int(match[1]) for match in matches if match), reverse=True)
 
 
 def _read(store: Store, writers: list[int]) -> Iterator[Claim]:
@@ -41,13 +92,23 @@ def _read(store: Store, writers: list[int]) -> Iterator[Claim]:
             continue
         try:
             fields = json.loads(content)
-            resume = None if fields["resume"] is None else CheckpointId.parse(fields["resume"])
-            if resume is None and fields["resume"] is not None:
-                raise ValueError(f"{fields['resume']!r} names no checkpoint")
-            claim = Claim(writer, fields["jobUid"], int(fields["attempt"]), resume)
+            claim = Claim(
+                writer,
+                fields["jobUid"],
+                int(fields["attempt"]),
+                _checkpoint(fields["resume"]),
+                _checkpoint(fields.get("warmStart")),
+                fields.get("job", ""),
+            )
         except (ValueError, KeyError, TypeError) as error:
             raise FatalError(f"{store.url}/{_path(writer)} is damaged ({error!r}): delete it.") from error
         yield claim
+
+
+def _checkpoint(text: str | None) -> CheckpointId | None:
+    if text is not None and CheckpointId.parse(text) is None:
+        raise ValueError(f"{text!r} names no checkpoint")
+    return CheckpointId.parse(text or "")
 
 
 def _path(writer: int) -> str:

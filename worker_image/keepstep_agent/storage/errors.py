@@ -1,8 +1,14 @@
 """The ways in which the store disappoints. Telling them apart is what keeps work from being lost."""
 
+from keepstep.protocol.records import Refusal
+
 
 class StoreError(Exception):
     """The store did not answer, or said no. That says nothing about what it holds: ask again."""
+
+
+class MissingError(Exception):
+    """The store says that there is no such object."""
 
 
 class UnsoundError(Exception):
@@ -10,7 +16,11 @@ class UnsoundError(Exception):
 
 
 class FatalError(Exception):
-    """This attempt must not start."""
+    """This attempt must not start, or not go on."""
+
+    def __init__(self, message: str, refusal: str = Refusal.CANNOT_RESUME) -> None:
+        super().__init__(message)
+        self.refusal = refusal
 
 
 class NewerFormatError(FatalError):

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.records import Score
@@ -10,6 +11,8 @@ from keepstep_agent.storage.scores import parse_score
 
 FORMAT = 1
 NAME = "manifest.json"
+# The subfolder for what a script without the library wrote, which may have any names.
+MIRROR = "mirror"
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,8 @@ class File:
     path: str
     size: int
     sha256: str
+    # Only in MIRROR, since scripts pick their newest file by it.
+    mtime: float | None = None
 
 
 @dataclass(frozen=True)
@@ -32,8 +37,17 @@ class Manifest:
     def id(self) -> CheckpointId:
         return CheckpointId(self.writer, self.step)
 
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+    @property
+    def mirrored(self) -> bool:
+        return any(file.path.startswith(f"{MIRROR}/") for file in self.files)
+
     def encode(self) -> bytes:
-        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1).encode()
+        fields = asdict(self, dict_factory=lambda items: {k: v for k, v in items if v is not None})
+        return json.dumps({"format": FORMAT, **fields}, indent=1).encode()
 
     @classmethod
     def decode(cls, content: bytes) -> "Manifest":
@@ -49,12 +63,17 @@ class Manifest:
                 int(fields["step"]),
                 float(fields["time"]),
                 fields["resumable"],
-                [File(str(each["path"]), int(each["size"]), str(each["sha256"])) for each in fields["files"]],
+                [_file(each) for each in fields["files"]],
                 parse_score(json.dumps(fields.get("score"))),
             )
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, OverflowError) as error:
             raise UnsoundError(f"its manifest cannot be read ({error!r})") from error
         for file in manifest.files:
             if "\0" in file.path or {"", ".", ".."} & set(file.path.split("/")):
                 raise UnsoundError(f"its manifest names {file.path!r}, which is outside the checkpoint")
         return manifest
+
+
+def _file(fields: dict[str, Any]) -> File:
+    mtime = float(fields["mtime"]) if "mtime" in fields else None
+    return File(str(fields["path"]), int(fields["size"]), str(fields["sha256"]), mtime)

@@ -4,34 +4,57 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, cast
 
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.folder import SCORE, resumable
 from keepstep_agent.storage import manifest as manifests
-from keepstep_agent.storage.errors import UnsoundError
+from keepstep_agent.storage.errors import MissingError, UnsoundError
 from keepstep_agent.storage.files import list_files, open_file
 from keepstep_agent.storage.manifest import File, Manifest
 from keepstep_agent.storage.scores import read_score
-from keepstep_agent.storage.store import MissingError, Store
+from keepstep_agent.storage.store import Store
+
+# Is told of each chunk's bytes.
+Progress = Callable[[int], None]
 
 
 def read_manifest(store: Store, folder: str) -> Manifest | None:
     """None for an upload that was never committed."""
     content = store.read(f"{folder}/{manifests.NAME}")
-    return None if content is None else Manifest.decode(content)
+    if content is None:
+        return None
+    manifest = Manifest.decode(content)
+    if not folder.endswith(f"/{manifest.id}"):
+        raise UnsoundError(f"its manifest is that of {manifest.id}")
+    return manifest
 
 
-def commit(store: Store, folder: str, name: CheckpointId, source: Path) -> Manifest:
-    """Files first, then the manifest. Calling it again, as after a crash, overwrites nothing committed."""
+def fetch(store: Store, checkpoint: CheckpointId, target: Path) -> Manifest:
+    """Restore a checkpoint that should be there."""
+    manifest = read_manifest(store, checkpoint.folder)
+    if manifest is None:
+        raise UnsoundError("it is not there")
+    restore(store, checkpoint.folder, manifest, target)
+    return manifest
+
+
+def commit(
+    store: Store, folder: str, name: CheckpointId, source: Path, confirm: Callable[[], None] = lambda: None
+) -> Manifest:
+    """Files first, then the manifest, unless `confirm` raises between the two.
+
+    Calling it again, as after a crash, overwrites nothing committed.
+    """
     if existing := read_manifest(store, folder):
         return existing
     paths = list_files(source)
     if manifests.NAME in paths:
         raise OSError(f"{source / manifests.NAME} has the name that the manifest needs")
     files = [upload(store, folder, source, path) for path in paths]
+    confirm()
     now = round(time.time(), 3)
     manifest = Manifest(name.writer, name.step, now, resumable(source), files, read_score(source, SCORE))
     store.create(f"{folder}/{manifests.NAME}", manifest.encode())
@@ -43,10 +66,13 @@ def upload(store: Store, folder: str, source: Path, path: str) -> File:
         about = os.fstat(opened.fileno())
         reader = _HashingReader(opened)
         store.upload(f"{folder}/{path}", cast(BinaryIO, reader), about.st_size)
-    return File(path, about.st_size, reader.digest.hexdigest())
+    mtime = about.st_mtime if path.startswith(f"{manifests.MIRROR}/") else None
+    return File(path, about.st_size, reader.digest.hexdigest(), mtime)
 
 
-def restore(store: Store, folder: str, manifest: Manifest, target: Path) -> None:
+def restore(
+    store: Store, folder: str, manifest: Manifest, target: Path, progress: Progress = lambda _: None
+) -> None:
     """`target` appears whole and verified, or not at all."""
     draft = target.with_name(f".{target.name}")
     for leftover in (draft, target):
@@ -56,19 +82,28 @@ def restore(store: Store, folder: str, manifest: Manifest, target: Path) -> None
         for file in manifest.files:
             (draft / file.path).parent.mkdir(parents=True, exist_ok=True)
             with (draft / file.path).open("wb") as output:
-                output.writelines(_verified(store, folder, file))
+                output.writelines(_verified(store, folder, file, progress))
+            if file.mtime is not None:
+                os.utime(draft / file.path, (file.mtime, file.mtime))
         draft.rename(target)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _verified(store: Store, folder: str, file: File) -> Iterator[bytes]:
+def verify(store: Store, folder: str, manifest: Manifest, progress: Progress = lambda _: None) -> None:
+    for file in manifest.files:
+        for _ in _verified(store, folder, file, progress):
+            pass
+
+
+def _verified(store: Store, folder: str, file: File, progress: Progress) -> Iterator[bytes]:
     """The file's content, and then an error if that was not what the manifest says."""
     digest, size = hashlib.sha256(), 0
     try:
         for chunk in store.stream(f"{folder}/{file.path}"):
             digest.update(chunk)
             size += len(chunk)
+            progress(len(chunk))
             yield chunk
     except MissingError:
         raise UnsoundError(f"{file.path} is missing") from None

@@ -1,57 +1,19 @@
-"""Committing and choosing checkpoints, against a real MinIO."""
+"""Committing and choosing checkpoints, on MinIO, on SeaweedFS and on a volume."""
 
-import io
 import json
 import os
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.folder import NOT_RESUMABLE
-from keepstep_agent.resume import resume
-from keepstep_agent.storage.claims import Claim, make_claim
-from keepstep_agent.storage.errors import FatalError, StoreError
-from keepstep_agent.storage.store import Store
+from keepstep_agent.storage.claims import Claim, check_claim, make_claim
+from keepstep_agent.storage.errors import FatalError
+from keepstep_agent.storage.location import Location
 from keepstep_agent.storage.transfer import commit, read_manifest
-
-
-class Run:
-    def __init__(self, config, bucket, folder):
-        self.store, self.folder = Store(config), folder
-        self.bucket, self.client = bucket
-        self.restored = folder / "restored"
-
-    def commit(self, writer, step, **files):
-        source = self.folder / f"source-{writer}-{step}"
-        source.mkdir(exist_ok=True)
-        for name, content in {"weights": f"{writer}:{step}".encode(), **files}.items():
-            (source / name).write_bytes(content)
-        commit(self.store, CheckpointId(writer, step).folder, CheckpointId(writer, step), source)
-
-    def resume(self, attempt, leader=True, checkpointed=False):
-        """What was restored: None for not yet, "" for a fresh start."""
-        point = resume(
-            self.store,
-            self.restored,
-            job_uid="uid",
-            attempt=attempt,
-            leader=leader,
-            checkpointed=checkpointed,
-        )
-        return point and ((self.restored / "weights").read_text() if point.manifest else "")
-
-    def tamper(self, writer, step, name, content):
-        key = f"run/{CheckpointId(writer, step).folder}/{name}"
-        if content is None:
-            self.client.remove_object(self.bucket, key)
-        else:
-            self.client.put_object(self.bucket, key, io.BytesIO(content), len(content))
-
-
-@pytest.fixture
-def run(store_config, bucket, tmp_path):
-    return Run(store_config, bucket, tmp_path)
+from keepstep_agent.warm_start import WarmStart
+from tests.runs import Run
 
 
 def test_the_newest_committed_checkpoint_resumes(run):
@@ -119,6 +81,7 @@ def test_a_damaged_checkpoint_falls_back_but_never_to_step_zero(run, name, conte
         run.resume(2)
     run.commit(1, 10)
     assert run.resume(2) == "1:10"
+    assert run.point.damage[0].startswith("000001-000000000020: ")
     assert not (run.folder / "escaped").exists()
 
 
@@ -134,21 +97,6 @@ def test_a_store_that_lost_the_jobs_checkpoints_is_no_fresh_start(run):
         run.resume(2, checkpointed=True)
 
 
-@pytest.mark.parametrize(
-    ("change", "words"),
-    [
-        ({"url": "s3://no-such-bucket/run"}, "NoSuchBucket"),
-        ({"secret_key": "wrong"}, "SignatureDoesNotMatch"),
-    ],
-)
-def test_a_store_that_says_no_is_no_fresh_start(run, store_config, change, words):
-    run.store = Store(replace(store_config, region="us-east-1", **change))
-    with pytest.raises(StoreError, match=words):
-        run.resume(1)
-    with pytest.raises(StoreError, match=words):
-        make_claim(run.store, Claim(1, "uid", 1, None))
-
-
 def test_a_link_in_a_checkpoint_is_not_followed(run):
     (run.folder / "private").write_text("secret")
     source = run.folder / "source"
@@ -159,3 +107,71 @@ def test_a_link_in_a_checkpoint_is_not_followed(run):
         with pytest.raises(OSError, match=r"symbolic links|Not a directory"):
             commit(run.store, "linked", CheckpointId(1, 1), folder)
     assert read_manifest(run.store, "linked") is None
+
+
+def test_of_many_who_create_one_object_at_once_one_wins(run):
+    with ThreadPoolExecutor(4) as pool:
+        won = list(pool.map(lambda number: run.store.create("contested", b"%d" % number), range(8)))
+    assert (won.count(True), run.store.read("contested")) == (1, b"%d" % won.index(True))
+
+
+def test_any_file_name_and_depth_comes_back(run):
+    name = "mirror/a b/val=0.5+é%20&#?.h5"
+    run.commit(1, 10, **{name: b"odd"})
+    run.resume(1)
+    assert (run.restored / name).read_bytes() == b"odd"
+
+
+def test_a_job_whose_only_checkpoint_is_not_finite_may_start_again(run):
+    run.resume(1)
+    run.commit(1, 10, **{NOT_RESUMABLE: b""})
+    assert run.resume(2, checkpointed=True) == ""
+
+
+def test_a_new_job_continues_a_run_and_the_old_one_may_not_go_on(run):
+    run.resume(1, job="old")
+    run.commit(1, 10)
+    assert run.resume(1, job="new") == "1:10"
+    for going_on in (
+        lambda: run.commit(1, 20, confirm=lambda: check_claim(run.store, 1, "old")),
+        lambda: run.resume(2, job="old"),
+    ):
+        with pytest.raises(FatalError, match=r"Job new-name .* has taken over") as refused:
+            going_on()
+        assert refused.value.refusal == "RunTakenOver"
+    assert run.resume(2, job="new") == "1:10"
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "base").mkdir()
+    source = Run(Location(str(tmp_path / "base")), tmp_path / "base-pod")
+    for step, loss in ((10, 1), (20, 2), (30, 3)):
+        source.commit(1, step, loss)
+    return source
+
+
+@pytest.mark.parametrize(("wanted", "step"), [("Latest", 30), ("Best", 10), ("000001-000000000020", 20)])
+def test_a_warm_start_is_pinned_until_the_job_has_a_checkpoint_of_its_own(run, source, wanted, step):
+    def first_weights(attempt, **options):
+        target = run.folder / f"warm-{attempt}-{len(options)}"
+        own = run.resume(attempt, warm_start=WarmStart(source.store, wanted, target), **options)
+        return own or f"source {(target / 'weights').read_text()}"
+
+    assert first_weights(1) == f"source 1:{step}"
+    source.commit(1, 40, loss=0)
+    assert first_weights(1, leader=False) == first_weights(2) == f"source 1:{step}"
+    run.commit(2, 5)
+    assert first_weights(3) == "2:5"
+    assert (source.store.children(""), source.steps()) == (["checkpoints"], [10, 20, 30, 40])
+
+
+@pytest.mark.parametrize(
+    ("wanted", "words"),
+    [("000001-000000000099", "no checkpoint 000001-000000000099"), ("Latest", "000030: weights is missing")],
+)
+def test_a_warm_start_that_cannot_be_had_is_no_fresh_start(run, source, wanted, words):
+    source.tamper(1, 30, "weights", None)
+    with pytest.raises(FatalError, match=words) as refused:
+        run.resume(1, warm_start=WarmStart(source.store, wanted, run.folder / "warm"))
+    assert (refused.value.refusal, run.resume(1, leader=False)) == ("WarmStartFailed", None)

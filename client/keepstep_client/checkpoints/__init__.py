@@ -1,0 +1,62 @@
+"""`keepstep checkpoints`. It only parses and delegates."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from keepstep_agent.storage.retention import Retention
+from keepstep_client.checkpoints import actions
+from keepstep_client.checkpoints.locating import locate
+
+app = typer.Typer(help="Look into a run's checkpoints, also after its job is gone.", no_args_is_help=True)
+
+Run = Annotated[str, typer.Argument(help="A job's name, an s3:// URL, or a folder such as ./run.")]
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="The job's. Default: kubectl's.")]
+Endpoint = Annotated[str | None, typer.Option(help="The S3 server's URL, as this machine reaches it.")]
+
+
+@app.command("list")
+def list_(run: Run, namespace: Namespace = None, endpoint: Endpoint = None) -> None:
+    """Show the checkpoints, oldest first."""
+    with locate(run, namespace, endpoint) as found:
+        actions.show(found)
+
+
+@app.command()
+def verify(run: Run, namespace: Namespace = None, endpoint: Endpoint = None) -> None:
+    """Read every checkpoint and model, and fail if one differs from its manifest."""
+    with locate(run, namespace, endpoint) as found:
+        actions.check(found)
+
+
+@app.command()
+def pull(
+    run: Run,
+    folder: Annotated[Path, typer.Argument(help="Where to put it. It must not exist.")],
+    checkpoint: Annotated[str | None, typer.Option(help="Latest (the default), Best or an id.")] = None,
+    model: Annotated[bool, typer.Option("--model", help="The exported model instead.")] = False,
+    namespace: Namespace = None,
+    endpoint: Endpoint = None,
+) -> None:
+    """Download one checkpoint and verify it."""
+    if model and checkpoint:
+        raise typer.BadParameter("give --checkpoint or --model, not both")
+    with locate(run, namespace, endpoint) as found:
+        actions.pull(found, folder, checkpoint, model=model)
+
+
+@app.command()
+def prune(
+    run: Run,
+    keep_last: Annotated[int, typer.Option(min=1, help="Keep so many of the newest.")],
+    keep_best: Annotated[int, typer.Option(min=0, help="Keep so many of the best.")] = 1,
+    keep_every_steps: Annotated[int | None, typer.Option(min=1, help="Keep one per so many steps.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    namespace: Namespace = None,
+    endpoint: Endpoint = None,
+) -> None:
+    """Delete old checkpoints and unfinished uploads, once the newest has been verified."""
+    with locate(run, namespace, endpoint) as found:
+        keep = Retention(keep_last, keep_best, keep_every_steps)
+        actions.prune(found, keep, lambda question: yes or typer.confirm(question))

@@ -1,0 +1,100 @@
+"""Finds the run that a job's name, a URL or a folder means."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from keepstep.protocol import names
+from keepstep_agent.storage import open_store
+from keepstep_agent.storage.errors import FatalError, StoreError
+from keepstep_agent.storage.location import Location
+from keepstep_agent.storage.store import Store
+from keepstep_client.checkpoints import cluster
+from keepstep_client.errors import CommandError, KeepstepError
+
+_ONE_OF_A_RUN = re.compile(r"(.*)/((?:checkpoints|models)/[0-9]{6}-[0-9]{12})")
+
+
+@dataclass(frozen=True)
+class Found:
+    store: Store
+    # The checkpoint's or model's folder, if the URL was of one.
+    folder: str | None = None
+    # A job is known to be using the run.
+    live: bool = False
+
+
+@contextmanager
+def locate(target: str, namespace: str | None, endpoint: str | None) -> Iterator[Found]:
+    """Also turns the store's errors into the command's."""
+    if endpoint and not re.fullmatch(r"https?://[^/]+/?", endpoint):
+        raise KeepstepError(f"--endpoint must look like https://host or http://host:port, not {endpoint}.")
+    one = _ONE_OF_A_RUN.fullmatch(target.rstrip("/"))
+    url = one[1] if one else target.rstrip("/")
+    own = replace(
+        Location.from_environment(url, os.environ), endpoint=endpoint, region=os.getenv("AWS_REGION")
+    )
+    try:
+        with ExitStack() as stack:
+            if "://" in target:
+                found = Found(open_store(_by_url(own, stack)))
+            elif "/" in target or target == ".":
+                found = Found(open_store(Location(str(Path(url).absolute()))))
+            else:
+                found = _by_job(target, namespace or cluster.current_namespace(), own, stack)
+            yield replace(found, folder=one[2] if one else None)
+    except (StoreError, FatalError) as error:
+        raise KeepstepError(str(error)) from None
+
+
+def _by_url(own: Location, stack: ExitStack) -> Location:
+    _require_bucket(own.url)
+    if own.access_key or own.token_file:
+        return replace(own, endpoint=own.endpoint or os.getenv("AWS_ENDPOINT_URL"))
+    advice = f"Set {names.ACCESS_KEY} and {names.SECRET_KEY} to read {own.url}"
+    try:
+        storage = cluster.default_storage()
+    except CommandError as error:
+        raise KeepstepError(f"{advice}, since the cluster cannot be asked for them. {error}") from None
+    root = storage["url"].rstrip("/") + "/" if storage else None
+    if not (storage and root and own.url.startswith(root)):
+        raise KeepstepError(f"{advice}, which is not in the cluster's default storage.")
+    return stack.enter_context(cluster.reach(storage, own.url.removeprefix(root).partition("/")[0], own))
+
+
+def _by_job(name: str, namespace: str, own: Location, stack: ExitStack) -> Found:
+    job = cluster.find_job(name, namespace)
+    if job is None:
+        return Found(open_store(_of_deleted_job(name, namespace, own, stack)))
+    status = job.get("status", {})
+    if "run" not in status:
+        raise KeepstepError(f"{name} has no storage, or has not been started yet.")
+    _require_bucket(url := status["run"]["url"])
+    location = stack.enter_context(cluster.reach(status["storage"], namespace, replace(own, url=url)))
+    return Found(open_store(location), live=status["phase"] not in ("Succeeded", "Failed"))
+
+
+def _of_deleted_job(name: str, namespace: str, own: Location, stack: ExitStack) -> Location:
+    missing = f"There is no TrainingJob {name} in namespace {namespace}"
+    storage = cluster.default_storage()
+    if storage is None:
+        raise KeepstepError(f"{missing}: give its run's URL.")
+    url = f"{storage['url'].rstrip('/')}/{namespace}"
+    location = stack.enter_context(cluster.reach(storage, namespace, replace(own, url=url)))
+    pattern = re.compile(re.escape(name) + "(-[0-9a-f]{8})?")
+    runs = [f"{url}/{run}" for run in open_store(location).children("") if pattern.fullmatch(run)]
+    if not runs:
+        raise KeepstepError(f"{missing}, and no run of that name in {url}.")
+    if len(runs) > 1:
+        raise KeepstepError("\n".join([f"{missing}, and several runs have that name. Give one:", *runs]))
+    return replace(location, url=runs[0])
+
+
+def _require_bucket(url: str) -> None:
+    if url.startswith("volume://"):
+        raise KeepstepError(f"{url} is on a volume: run this where that is mounted, and give the folder.")
+    if not url.startswith("s3://"):
+        raise KeepstepError(f"{url} must start with s3://.")

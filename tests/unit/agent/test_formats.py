@@ -1,0 +1,85 @@
+"""Which files count as a whole checkpoint. The real libraries write them."""
+
+import io
+import os
+import zipfile
+
+import h5py
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from keepstep_agent.formats import IncompleteError, select
+from keepstep_agent.storage.files import list_files
+
+
+def selected(folder):
+    return select(folder, list_files(folder))
+
+
+def backdate(path):
+    os.utime(path, (1, 1))
+
+
+@pytest.mark.parametrize("libver", [None, "latest"])
+def test_hdf5_counts_once_it_is_closed(tmp_path, libver):
+    with h5py.File(tmp_path / "w.h5", "w", libver=libver) as file:
+        file["weights"] = np.ones(1000)
+        file.flush()
+        with pytest.raises(IncompleteError):
+            selected(tmp_path)
+    assert selected(tmp_path) == (["w.h5"], 0)
+    os.truncate(tmp_path / "w.h5", 3000)
+    with pytest.raises(IncompleteError):
+        selected(tmp_path)
+
+
+def test_no_part_of_a_keras_archive_passes_for_the_whole(tmp_path):
+    inner, whole = io.BytesIO(), io.BytesIO()
+    np.savez(inner, weights=np.ones(3))
+    with zipfile.ZipFile(whole, "w") as archive:
+        archive.writestr("model.weights.npz", inner.getvalue())
+        archive.writestr("config.json", "{}")
+    for size in range(whole.tell()):
+        (tmp_path / "m.keras").write_bytes(whole.getvalue()[:size])
+        with pytest.raises(IncompleteError):
+            selected(tmp_path)
+    (tmp_path / "m.keras").write_bytes(whole.getvalue())
+    assert selected(tmp_path) == (["m.keras"], 0)
+
+
+def test_a_backup_waits_for_the_metadata_of_its_weights(tmp_path):
+    h5py.File(tmp_path / "latest.weights.h5", "w").close()
+    metadata = tmp_path / "training_metadata.json"
+    for text in ('{"epoch": 1', '{"epoch": 1, "batch": 0}'):
+        metadata.write_text(text)
+        backdate(metadata)
+        with pytest.raises(IncompleteError):
+            selected(tmp_path)
+    metadata.write_text('{"epoch": 2, "batch": 0}')
+    assert selected(tmp_path) == (["latest.weights.h5", "training_metadata.json"], 2)
+
+
+def test_settings_alone_are_no_checkpoint(tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    (tmp_path / "state.pkl").write_text("?")
+    assert selected(tmp_path) == ([], 0)
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+def test_only_the_tensors_that_the_checkpoint_file_names_count(tmp_path, absolute):
+    checkpoint = tf.train.Checkpoint(v=tf.Variable(1))
+    manager = tf.train.CheckpointManager(checkpoint, tmp_path / "run", 5, checkpoint_name="é")
+    manager.save(10)
+    latest = manager.save(20)
+    checkpoint.write(str(tmp_path / "run/é-30"))
+    tf.train.CheckpointManager(checkpoint, tmp_path / "workertemp_1", 1).save()
+    if absolute:
+        tf.compat.v1.train.update_checkpoint_state(str(tmp_path / "run"), latest)
+    assert selected(tmp_path) == (["run/checkpoint", "run/é-20.data-00000-of-00001", "run/é-20.index"], 20)
+    backdate(f"{latest}.index")
+    with pytest.raises(IncompleteError):
+        selected(tmp_path)
+    os.remove(f"{latest}.data-00000-of-00001")
+    with pytest.raises(IncompleteError):
+        selected(tmp_path)

@@ -1,0 +1,35 @@
+"""The agent may be another user than the script, and only a file's owner can let it in."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+import time
+
+from keepstep.protocol.folder import AttemptFolder
+
+SHARE_SECONDS = 0.5
+
+
+def share(folder: AttemptFolder) -> None:
+    """Let the agent read, and remove, all that the script has left for it."""
+    for top in (folder.mirrored, folder.outbox, folder.models, folder.scores, folder.tensorboard):
+        _open_up(str(top))
+        for parent, folders, files in os.walk(top):
+            for name in (*folders, *files):
+                _open_up(os.path.join(parent, name))
+
+
+def keep_sharing(folder: AttemptFolder) -> None:
+    while True:
+        time.sleep(SHARE_SECONDS)
+        share(folder)
+
+
+def _open_up(path: str) -> None:
+    with contextlib.suppress(OSError):  # gone already, or the agent's own
+        mode = os.lstat(path).st_mode
+        wanted = mode | (0o777 if stat.S_ISDIR(mode) else 0o444)
+        if wanted != mode and not stat.S_ISLNK(mode):
+            os.chmod(path, stat.S_IMODE(wanted))

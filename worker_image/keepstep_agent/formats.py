@@ -1,0 +1,136 @@
+"""Tells from the files themselves whether a script has finished writing a checkpoint.
+
+No container can see whether another has a file open, and a process that is killed closes its files too. So
+only formats that record their own completion count.
+"""
+
+import json
+import os
+import posixpath
+import re
+import struct
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+from keepstep_agent.storage.files import open_file
+
+Files = Mapping[str, os.stat_result]
+
+STATE_FILE = "checkpoint"
+_BUNDLE = re.compile(r"(.*)\.(index|meta|data-[0-9]{5}-of-([0-9]{5}))")
+# TensorFlow's drafts, a non-chief's throw-away folder, and BackupAndRestore's spare copy.
+_TRANSIENT = re.compile(r"_temp(_[0-9a-f]+)?/|\.tmp[0-9a-f]*$|\.tempstate[0-9]+$|(^|/)workertemp_|\.bkp$")
+_BACKUP_WEIGHTS, _BACKUP_METADATA = "latest.weights.h5", "training_metadata.json"
+# Parsing more would take more memory than the agent has.
+_MAX_TEXT = 2 << 20
+_MAX_STEP = 10**11
+
+
+class IncompleteError(Exception):
+    """The file, which is the argument, is still being written."""
+
+
+def is_transient(path: str, files: Files) -> bool:
+    """Whether it is a draft, or tensors that a `checkpoint` file decides about."""
+    in_managed_folder = posixpath.join(posixpath.dirname(path), STATE_FILE) in files
+    return bool(_TRANSIENT.search(path) or (in_managed_folder and _BUNDLE.fullmatch(path)))
+
+
+def select(folder: Path, files: Files, *, origin: Path | None = None) -> tuple[list[str], int]:
+    """The files that make up the folder's checkpoint, and the step that they speak of, or 0.
+
+    If `folder` is a copy, `origin` is where the script wrote.
+    """
+    chosen, steps = [], [0]
+    for path in (each for each in files if not _TRANSIENT.search(each)):
+        name = posixpath.basename(path)
+        if name == STATE_FILE:
+            prefix = _named_prefix(folder, path, origin or folder)
+            chosen += [path, *_bundle(prefix, files)]
+            steps += map(int, re.findall(r"-([0-9]+)$", prefix))
+        elif name.endswith(".json") and files[path].st_size > _MAX_TEXT:
+            continue
+        elif is_whole := _CHECKS.get(posixpath.splitext(name)[1]):
+            with open_file(folder, path) as source:
+                if not is_whole(source):
+                    raise IncompleteError(path)
+            chosen.append(path)
+            if name in (_BACKUP_WEIGHTS, _BACKUP_METADATA):
+                steps.append(_backup_epoch(folder, path, files))
+    # Settings alone are no checkpoint: resuming from them would be a start from zero in disguise.
+    if all(path.endswith(".json") for path in chosen):
+        return [], 0
+    return sorted(set(chosen)), max(step for step in steps if step < _MAX_STEP)
+
+
+def _named_prefix(folder: Path, path: str, origin: Path) -> str:
+    with open_file(folder, path) as source:
+        named = re.search(rb'^model_checkpoint_path: "(.*)"$', source.read(_MAX_TEXT), re.MULTILINE)
+    if named is None:
+        raise IncompleteError(path)
+    # Protocol buffers escape bytes as C does.
+    prefix = os.fsdecode(named[1].decode("unicode_escape").encode("latin-1"))
+    return posixpath.relpath(origin / posixpath.dirname(path) / prefix, origin)
+
+
+def _bundle(prefix: str, files: Files) -> list[str]:
+    parts = [match for path in files if (match := _BUNDLE.fullmatch(path)) and match[1] == prefix]
+    shards, index = [match for match in parts if match[3]], f"{prefix}.index"
+    if index not in files or not shards or any(int(shard[3]) != len(shards) for shard in shards):
+        raise IncompleteError(index)
+    # When a prefix is written again, its data is replaced before its index.
+    if any(files[shard[0]].st_mtime_ns > files[index].st_mtime_ns for shard in shards):
+        raise IncompleteError(index)
+    return [match[0] for match in parts]
+
+
+def _backup_epoch(folder: Path, path: str, files: Files) -> int:
+    """Keras' BackupAndRestore overwrites the weights, and then the file that says which epoch they are of."""
+    parent = posixpath.dirname(path)
+    weights, metadata = posixpath.join(parent, _BACKUP_WEIGHTS), posixpath.join(parent, _BACKUP_METADATA)
+    if weights not in files or metadata not in files:
+        return 0  # the first save, for which Keras assumes epoch 0, or a file of the script's own
+    if files[weights].st_mtime_ns > files[metadata].st_mtime_ns:
+        raise IncompleteError(metadata)
+    with open_file(folder, metadata) as source:
+        epoch = re.search(rb'"epoch": ([0-9]+)', source.read(_MAX_TEXT))
+    return int(epoch[1]) if epoch else 0
+
+
+def _is_closed_hdf5(source: BinaryIO) -> bool:
+    """HDF5 flags a file while it is open for writing, and records its length. See its superblock's format."""
+    head = source.read(64).ljust(64, b"\xff")
+    if not head.startswith(b"\x89HDF\r\n\x1a\n"):
+        return False
+    flags_at, end_at = {0: (20, 40), 1: (20, 44)}.get(head[8], (11, 28))
+    (end,) = struct.unpack_from("<Q", head, end_at)
+    return not head[flags_at] & 1 and bool(end <= source.seek(0, os.SEEK_END))
+
+
+def _is_closed_zip(source: BinaryIO) -> bool:
+    """The directory is written last."""
+    try:
+        with zipfile.ZipFile(source) as archive:
+            # A .keras file can hold a zip, whose directory would do while the outer one is missing.
+            return any(member.header_offset == 0 for member in archive.infolist())
+    except zipfile.BadZipFile:
+        return False
+
+
+def _is_json(source: BinaryIO) -> bool:
+    try:
+        json.loads(source.read(_MAX_TEXT))
+    except ValueError:
+        return False
+    return True
+
+
+_CHECKS: dict[str, Callable[[BinaryIO], bool]] = {
+    ".h5": _is_closed_hdf5,
+    ".hdf5": _is_closed_hdf5,
+    ".keras": _is_closed_zip,
+    ".npz": _is_closed_zip,
+    ".json": _is_json,
+}

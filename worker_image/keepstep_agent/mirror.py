@@ -1,0 +1,143 @@
+"""Turns what a script without the library writes to its folder into checkpoints, and puts them back."""
+
+import os
+import shutil
+import stat
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from keepstep.protocol.checkpoint_id import CheckpointId
+from keepstep.protocol.folder import AttemptFolder, saved_checkpoints
+from keepstep_agent import formats
+from keepstep_agent.formats import Files, IncompleteError
+from keepstep_agent.state import State
+from keepstep_agent.storage.files import list_files, open_file
+from keepstep_agent.storage.manifest import MIRROR
+from keepstep_agent.storage.store import CHUNK_BYTES
+
+# A file that stays incomplete holds every checkpoint back, which then is an error.
+PATIENCE_SECONDS = 120
+# Tensors come a moment before the file that names them.
+UNNAMED_SECONDS = 2
+
+Version = tuple[str, int, int, int]
+
+
+class Mirror:
+    def __init__(self, folder: AttemptFolder, state: State) -> None:
+        self._folder, self._state = folder, state
+        self._source = folder.mirrored
+        self._staged: set[Version] = set()
+        self._seen: set[Version] = set()
+        # The files that are in no checkpoint, and since when.
+        self._others: dict[str, float] = {}
+        self._blocked_since: float | None = None
+        self._warned = False
+
+    def put_back(self, checkpoint: Path) -> None:
+        """Before the script starts."""
+        shutil.rmtree(self._source)
+        self._source.mkdir()
+        place(checkpoint, self._source)
+        self._staged = _versions(list_files(self._source))
+
+    def stage(self) -> None:
+        """Copy the folder's checkpoint to the outbox, if it is new and whole."""
+        try:
+            self._stage(self._list())
+        except (IncompleteError, FileNotFoundError) as error:
+            self._blocked_since = self._blocked_since or time.monotonic()
+            if time.monotonic() - self._blocked_since > PATIENCE_SECONDS:
+                name = error.filename if isinstance(error, OSError) else error
+                raise OSError(f"{self._source / str(name)} stays incomplete") from None
+            return
+        self._blocked_since = None
+        for path, since in self._others.items():
+            if time.monotonic() - since > UNNAMED_SECONDS:
+                self._warn(
+                    f"Keepstep cannot tell when {path} is complete, so it is stored only when the script "
+                    "finishes, and is not restored after a restart."
+                )
+
+    def stage_last(self, *, rest: bool) -> None:
+        """After the script's end. With `rest`, all that no checkpoint holds is stored as its model."""
+        self._blocked_since = None
+        self.stage()
+        files = self._list()
+        left = [path for path, *_ in _versions(files) - self._staged if not formats.is_transient(path, files)]
+        if rest and left and not saved_checkpoints(self._folder.models):
+            self._copy(files, left, self._folder.models).rename(self._folder.models / "1")
+
+    def _list(self) -> Files:
+        files = list_files(self._source)
+        regular = {path: about for path, about in files.items() if stat.S_ISREG(about.st_mode)}
+        for path in files.keys() - regular.keys():
+            self._warn(f"{path} is a link or no regular file, so it is not stored.")
+        return regular
+
+    def _stage(self, files: Files) -> None:
+        versions = _versions(files)
+        if versions == self._seen:
+            return
+        chosen, step = formats.select(self._source, files)
+        if not _versions(files, chosen) <= self._staged:
+            draft = self._copy(files, chosen, self._folder.outbox)
+            try:
+                # The script does not wait for us.
+                if changed := _versions(files, chosen) - _versions(list_files(self._source)):
+                    raise IncompleteError(min(changed)[0])
+                formats.select(draft / MIRROR, list_files(draft / MIRROR), origin=self._source)
+                draft.rename(self._folder.outbox / str(max(step, self._last_step() + 1)))
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+            self._staged = _versions(files, chosen)
+        others = (path for path in files.keys() - set(chosen) if not formats.is_transient(path, files))
+        now = time.monotonic()
+        self._others = {path: self._others.get(path, now) for path in others if not path.endswith(".json")}
+        self._seen = versions
+
+    def _last_step(self) -> int:
+        # The outbox first: a checkpoint leaves it only after its commit is recorded.
+        waiting = [int(path.name) for path in saved_checkpoints(self._folder.outbox)]
+        stored = CheckpointId.parse(self._state.now.checkpoint or "")
+        return max([stored.step if stored else 0, *waiting])
+
+    def _copy(self, files: Files, paths: Iterable[str], into: Path) -> Path:
+        draft = into / f".{MIRROR}"
+        shutil.rmtree(draft, ignore_errors=True)
+        for path in paths:
+            target = draft / MIRROR / path
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with open_file(self._source, path) as source, target.open("wb") as output:
+                shutil.copyfileobj(source, output, CHUNK_BYTES)
+            os.utime(target, ns=(files[path].st_mtime_ns,) * 2)
+        return draft
+
+    def _warn(self, message: str) -> None:
+        if not self._warned:
+            self._warned = True
+            self._state.warn(message)
+
+
+def place(checkpoint: Path, target: Path) -> list[Path]:
+    """Link a restored checkpoint's files into a script's folder, for any user to change. Returns them."""
+    source = checkpoint / MIRROR
+    # What names the tensors comes last, for an evaluator that is watching.
+    paths = sorted(list_files(source), key=lambda path: os.path.basename(path) == formats.STATE_FILE)
+    for path in paths:
+        for parent in reversed(Path(path).parents):
+            (target / parent).mkdir(exist_ok=True)
+            if (target / parent).stat().st_uid == os.getuid():
+                (target / parent).chmod(0o777)
+        (source / path).chmod(0o666)
+        draft = checkpoint / ".placing"
+        draft.unlink(missing_ok=True)
+        draft.hardlink_to(source / path)
+        draft.replace(target / path)
+    return [target / path for path in paths]
+
+
+def _versions(files: Files, paths: Iterable[str] | None = None) -> set[Version]:
+    chosen = ((path, files[path]) for path in (files if paths is None else paths))
+    return {(path, about.st_ino, about.st_size, about.st_mtime_ns) for path, about in chosen}

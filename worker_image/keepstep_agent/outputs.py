@@ -1,0 +1,52 @@
+"""Stores what is not a checkpoint: the exported model, TensorBoard's events, and a failed script's log."""
+
+import time
+
+from keepstep.protocol.checkpoint_id import CheckpointId
+from keepstep.protocol.folder import AttemptFolder, read_record, saved_checkpoints
+from keepstep.protocol.records import Outcome, Output, Report
+from keepstep_agent.config import Config
+from keepstep_agent.outbox import discard
+from keepstep_agent.state import State
+from keepstep_agent.storage.files import list_files, open_file
+from keepstep_agent.storage.store import Store
+from keepstep_agent.storage.transfer import commit, upload
+
+EVENTS_SECONDS = 30
+
+
+class Outputs:
+    def __init__(self, config: Config, folder: AttemptFolder, state: State, store: Store) -> None:
+        self._config, self._folder, self._state, self._store = config, folder, state, store
+        self._events: dict[str, tuple[int, int]] = {}
+        self._events_due = 0.0
+
+    def store_model(self) -> None:
+        models = saved_checkpoints(self._folder.models)
+        if models:
+            name = CheckpointId(self._state.now.writer, int(models[-1].name))
+            commit(self._store, f"models/{name}", name, models[-1])
+            self._state.record_output(Output.MODEL, f"models/{name}")
+            self._state.record_error(None)
+        for model in models:
+            discard(model)
+
+    def store_events(self, *, now: bool = False) -> None:
+        if not self._folder.tensorboard.exists() or not (now or time.monotonic() >= self._events_due):
+            return
+        # These grow, so they are the only objects that are replaced, and each writer has its own.
+        folder = f"tensorboard/{self._state.now.writer:06d}"
+        for path, about in list_files(self._folder.tensorboard).items():
+            if self._events.get(path) != (version := (about.st_size, about.st_mtime_ns)):
+                upload(self._store, folder, self._folder.tensorboard, path)
+                self._events[path] = version
+                self._events_due = time.monotonic() + EVENTS_SECONDS
+                self._state.record_output(Output.TENSORBOARD, folder)
+
+    def store_log(self) -> None:
+        ended, config = read_record(self._folder.ended, Report), self._config
+        if ended and ended.outcome in (Outcome.FAILED, Outcome.PEER_LOST) and self._folder.log.exists():
+            path = f"logs/{config.job_uid[:8]}/{config.role}-{config.index}-{config.attempt}.log"
+            with open_file(self._folder.path, self._folder.log.name) as log:
+                self._store.create(path, log.read(1 << 20))
+            self._state.record_output(Output.LOG, path)

@@ -1,0 +1,39 @@
+"""Deletes checkpoints, so that stopping at any point leaves whole checkpoints and debris."""
+
+from keepstep.protocol.checkpoint_id import CheckpointId
+from keepstep_agent.storage import manifest
+from keepstep_agent.storage.catalog import Contents
+from keepstep_agent.storage.claims import is_fenced_off
+from keepstep_agent.storage.retention import Retention, surplus
+from keepstep_agent.storage.scores import score_path
+from keepstep_agent.storage.store import Store
+
+
+def prunable(contents: Contents, keep: Retention, sound: CheckpointId) -> list[CheckpointId]:
+    """Surplus and debris from before `sound`, a checkpoint that is known to resume."""
+    return sorted(each for each in (*surplus(contents, keep), *contents.uncommitted) if each < sound)
+
+
+def prune(store: Store, contents: Contents, keep: Retention, committed: CheckpointId) -> None:
+    """For the writer that has just committed a resumable checkpoint, and then read `contents`."""
+    unwanted = prunable(contents, keep, committed)
+    if unwanted and not is_fenced_off(store, committed.writer):
+        for checkpoint in unwanted:
+            delete(store, checkpoint)
+
+
+def delete(store: Store, checkpoint: CheckpointId) -> None:
+    store.remove(f"{checkpoint.folder}/{manifest.NAME}")
+    store.remove(score_path(checkpoint))
+    store.remove_folder(checkpoint.folder)
+
+
+def abort_uploads_before(store: Store, committed: CheckpointId) -> None:
+    def abandoned(path: str) -> bool:
+        kind, _, rest = path.partition("/")
+        name = CheckpointId.parse(rest.partition("/")[0])
+        return name is not None and (
+            name < committed if kind == "checkpoints" else name.writer < committed.writer
+        )
+
+    store.abort_uploads(abandoned)

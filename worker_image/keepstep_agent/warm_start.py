@@ -1,0 +1,31 @@
+"""Brings a checkpoint of another run into the pod. That run is only ever read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from keepstep.protocol.checkpoint_id import CheckpointId
+from keepstep.protocol.records import Refusal
+from keepstep_agent.storage.catalog import Catalog
+from keepstep_agent.storage.errors import FatalError, NewerFormatError, UnsoundError
+from keepstep_agent.storage.store import Store
+from keepstep_agent.storage.transfer import fetch
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    store: Store
+    # Latest, Best or an id.
+    wanted: str
+    target: Path
+
+    def bring(self, pinned: CheckpointId | None) -> CheckpointId:
+        """`pinned` is what an earlier attempt, or this one's leader, took `wanted` to mean."""
+        where = self.store.url
+        try:
+            checkpoint = pinned or Catalog(self.store).read().find(self.wanted)
+            where = f"{self.store.url}/{checkpoint.folder}"
+            fetch(self.store, checkpoint, self.target)
+        except (LookupError, UnsoundError, NewerFormatError) as error:
+            message = f"Cannot warm start from {where}: {str(error).rstrip('.')}."
+            raise FatalError(message, Refusal.WARM_START_FAILED) from error
+        return checkpoint
