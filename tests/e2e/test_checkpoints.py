@@ -16,6 +16,7 @@ from tests.workers import SCRIPTS, result_in
 COUNTS = """
 import os, time, zipfile
 os.umask(0o077)
+os.setuid(int(os.environ.get("KEEPSTEP_PARAM_BECOME", os.getuid())))
 folder = os.environ["KEEPSTEP_CHECKPOINT_DIR"] + "/private"
 os.makedirs(folder, exist_ok=True)
 path = folder + "/count.keras"
@@ -54,10 +55,16 @@ def test_a_stock_script_is_evicted(kubectl, saver, workers, entrypoint):
         assert result_in(kubectl("logs", f"{name}-worker-{index}-2")) == {"ran": [2], "steps": 3}
 
 
-@pytest.mark.parametrize("user", [0, pytest.param(1000, marks=pytest.mark.slow)])
-def test_private_files_are_saved_and_restored(kubectl, user):
-    name, pod = f"user-{user}", {"securityContext": {"runAsUser": user}}
-    kubectl.apply(script_job(name, COUNTS, role=ONE, pod=pod, parameters={"hang": "600"}))
+@pytest.mark.parametrize(
+    ("declared", "user"),
+    # The first is like an image's own user: neither root nor the agent's.
+    [(0, 1234), pytest.param(0, 0, marks=pytest.mark.slow), pytest.param(1000, 1000, marks=pytest.mark.slow)],
+)
+def test_private_files_are_saved_and_restored(kubectl, declared, user):
+    name, pod = f"user-{user}", {"securityContext": {"runAsUser": declared}}
+    kubectl.apply(
+        script_job(name, COUNTS, role=ONE, pod=pod, parameters={"hang": "600", "become": str(user)})
+    )
     evict_when_it_says(kubectl, name, "count 1")
     assert "count 2" in kubectl("logs", f"{name}-worker-0-2")
 
@@ -70,6 +77,18 @@ def test_what_the_agent_cannot_read_is_an_error(kubectl):
     )
     kubectl.until(
         "unreadable", lambda status: "runAsUser" in condition(status, "Checkpointing").get("message", "")
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["Auto", "None"])
+def test_a_mistyped_warm_start_fails_the_job(kubectl, launcher):
+    name = f"typo-{launcher.lower()}"
+    kubectl.apply(script_job(name, COUNTS, launcher=launcher, warmStart={"run": "no-such-run"}))
+    failed = condition(kubectl.until_phase(name, "Failed"), "Failed")
+    assert (failed["reason"], "default/no-such-run" in failed["message"]) == ("WarmStartFailed", True)
+    eventually(
+        lambda: all(pod["status"]["phase"] == "Failed" for pod in kubectl.pods(name).values()), every=0.5
     )
 
 

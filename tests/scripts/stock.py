@@ -39,7 +39,7 @@ def with_manager():
         begin(epoch)
         strategy.run(tf.function(lambda: total.assign_add(1.0)))
         manager.save()
-    return float(total) / strategy.num_replicas_in_sync
+    return float(total.numpy()) / strategy.num_replicas_in_sync
 
 
 def with_callback():

@@ -32,7 +32,11 @@ def main() -> None:
         threading.Thread(target=state.repeat, args=[chore], daemon=True).start()
     threading.Thread(target=make_server(config, folder).serve_forever, daemon=True).start()
 
-    signal.sigwait({signal.SIGTERM})
+    while not signal.sigtimedwait({signal.SIGTERM}, 1):
+        if state.now.fatal and not config.has_launcher:
+            # With no launcher to say it, only our own end puts the refusal into the pod's status.
+            write_termination_message(folder.report())
+            sys.exit(1)
     # Without a launcher this is the last chance to commit, and the kubelet may cut it short.
     state.terminating = True
     told = None

@@ -42,14 +42,12 @@ class Courier:
         for checkpoint in scored:
             self._store_score(checkpoint)
         contents = self._catalog.read()
-        # Before the scores go, since the launcher then reports and exits.
+        # Before the inbox is emptied, since the launcher then reports and exits.
         self._state.record_best(contents.ranking)
         self._state.record_error(None)
         for checkpoint in scored:
             self._handled.add(checkpoint)
-            if (delivered := self._folder.inbox / str(checkpoint)).exists():
-                discard(delivered)
-            (self._folder.scores / f"{checkpoint}.json").unlink()
+            discard(self._folder.inbox / str(checkpoint))
         if ended and self._state.now.pending:
             self._outputs.store_log()
         self._state.update(resumed_step=0, pending=not ended)

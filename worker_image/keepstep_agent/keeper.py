@@ -19,6 +19,7 @@ from keepstep_agent.storage import open_store, pruning
 from keepstep_agent.storage.catalog import Catalog
 from keepstep_agent.storage.claims import check_claim
 from keepstep_agent.storage.errors import StoreError
+from keepstep_agent.storage.files import list_files
 from keepstep_agent.storage.manifest import MIRROR, Manifest
 from keepstep_agent.storage.store import Store
 from keepstep_agent.storage.transfer import commit
@@ -134,6 +135,9 @@ class Keeper:
             lambda: check_claim(store, writer, self._config.job_uid),
         )
         self._record(manifest)
+        sizes = {path: about.st_size for path, about in list_files(source).items()}
+        if sizes != {file.path: file.size for file in manifest.files}:
+            self._state.warn(f"Step {manifest.step} was saved twice with different files. The first stands.")
         logger.info("Committed %s/%s.", store.url, checkpoint.folder)
         if self._config.is_leader:
             self._prune(manifest)

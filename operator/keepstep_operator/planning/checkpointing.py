@@ -65,6 +65,12 @@ def announce_resume(job: TrainingJob, old: Status, decision: Decision) -> None:
         reason, message = Reason.NEW_RUN, f"{job.run_url} holds no checkpoint, so the job starts at step 0."
     else:
         return
+    # This also catches a checkpoint whose manifest is gone, which to the agent never was one.
+    fell_back = old.checkpoint is not None and old.checkpoint.step > current.resumed_step
+    if old.checkpoint and fell_back:
+        message += f" Step {old.checkpoint.step} had been stored, but cannot be resumed from."
     if earlier and earlier[-1].lost_steps is not None:
         message += f" Steps lost: {earlier[-1].lost_steps}."
-    decision.events.append(Event(reason, message, warning=restarted and not current.resumed_step))
+    decision.events.append(
+        Event(reason, message, warning=fell_back or (restarted and not current.resumed_step))
+    )

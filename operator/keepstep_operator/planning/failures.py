@@ -72,7 +72,7 @@ def judge(
 
 
 def refusal_of(pod: Pod, report: Report | None) -> Ending | None:
-    """An agent's word that the attempt must end. Without a launcher, the pod would never show it."""
+    """An agent's word that the attempt must end. Without a launcher, its trainer would not."""
     if report is None or report.refusal is None or report.refusal not in _REFUSALS:
         return None
     return Ending(Cause(report.refusal), (report.storage_error or report.refusal).rstrip("."), pod.name)

@@ -120,7 +120,16 @@ def read_pod(pod: Json) -> Pod | None:
         trainer_running="running" in trainer,
         exit=next((each for each in init_exits if each and each.code), _exit(trainer_name, trainer)),
         launcher_report=launcher_report if launcher_report and launcher_report.outcome else None,
-        agent_report=parse_report(_message(states.get(naming.AGENT_CONTAINER, {}))),
+        agent_report=_agent_report(inits),
+    )
+
+
+def _agent_report(inits: list[Json]) -> Report | None:
+    agent = next((each for each in inits if each["name"] == naming.AGENT_CONTAINER), {})
+    # The kubelet restarts an agent that has refused, and it refuses again.
+    earlier = parse_report(_message(agent.get("lastState", {})))
+    return parse_report(_message(agent.get("state", {}))) or (
+        earlier if earlier and earlier.refusal else None
     )
 
 

@@ -89,3 +89,7 @@ raise ValueError("bad")
     assert store.read(outputs["tensorboard"] + "/events") == b"early and late"
     log = store.read(outputs["log"]).decode()
     assert (log.count("x") >= 20000, log.endswith("ValueError: bad\n")) == (True, True)
+
+
+def test_a_second_save_of_one_step_is_not_dropped_in_silence(new_pod):
+    assert "saved twice" in new_pod().launch_code("commit(1); commit(1, loss=2)").ended()[1].warning

@@ -113,7 +113,9 @@ def test_an_agents_refusal_ends_the_attempt_with_its_words(launcher, refusal, ph
     if launcher == "Auto":
         world.exit(W0, 1, "Failed", refusal=refusal, storage_error="Why.")
     else:
-        world.reports[W0] = Report(refusal=refusal, storage_error="Why.")
+        ended = {"terminated": {"message": Report(refusal=refusal, storage_error="Why.").to_json()}}
+        agent = {"name": "keepstep-agent", "state": {"waiting": {}}, "lastState": ended}
+        world.pods[W0]["status"]["initContainerStatuses"] = [agent]
     world.step()
     first = world.status.attempts[0]
     assert (world.status.phase, first.cause, first.message) == (phase, refusal, "Why")
@@ -153,3 +155,14 @@ def test_without_a_launcher_only_a_finished_scripts_files_are_its_model(code):
     world.exit(W0, code, agent=Report(stored=True, outputs={"model": "models/000001-000000000001"}))
     world.step()
     assert (world.status.model is None) == bool(code)
+
+
+def test_resuming_from_before_the_last_known_commit_is_a_warning():
+    world = World(job(replicas=1)).start()
+    world.exit(W0, 1, "Failed", resumed_step=0, step=35, checkpoint=ID)
+    world.start().reports["demo-worker-0-2"] = Report(resumed_step=20)
+    world.step()
+    assert world.events[-1].warning
+    assert world.events[-1].message.endswith(
+        "Step 30 had been stored, but cannot be resumed from. Steps lost: 15."
+    )

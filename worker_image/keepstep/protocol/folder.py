@@ -9,7 +9,7 @@ from pathlib import Path
 
 from keepstep.protocol import names
 from keepstep.protocol.checkpoint_id import CheckpointId
-from keepstep.protocol.records import Assignment, Progress, R, Record, Report, StoreState
+from keepstep.protocol.records import MAX_METRIC_NAME, Assignment, Progress, R, Record, Report, StoreState
 
 LIBRARY = "library"
 LAUNCHER = "keepstep_launch.py"
@@ -60,8 +60,9 @@ class AttemptFolder:
         return cls(Path(os.environ[names.POD_DIR]), int(os.environ[names.ATTEMPT]))
 
     def new_scores(self) -> list[CheckpointId]:
-        """The checkpoints whose scores wait to be stored."""
-        return sorted(filter(None, (CheckpointId.parse(path.stem) for path in self.scores.glob("*.json"))))
+        """The checkpoints whose scores wait to be stored: they have one, and are still in the inbox."""
+        arrived = filter(None, (CheckpointId.parse(path.name) for path in self.inbox.glob("*")))
+        return sorted(each for each in arrived if (self.scores / f"{each}.json").exists())
 
     def report(self) -> Report:
         # The agent records a commit before it empties the outbox, so read in the opposite order. What it
@@ -74,7 +75,7 @@ class AttemptFolder:
             storage_error=store.error,
             stored=stored and not store.pending,
             best_checkpoint=store.best_checkpoint,
-            best_metric=store.best_metric,
+            best_metric=store.best_metric[:MAX_METRIC_NAME],
             best_value=store.best_value,
             best_goal=store.best_goal,
             outputs=store.outputs,

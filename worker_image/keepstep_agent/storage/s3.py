@@ -20,6 +20,8 @@ from keepstep_agent.storage.store import CHUNK_BYTES, Store
 AMAZON = "https://s3.amazonaws.com"
 PART_BYTES = 8 << 20
 MAX_PARTS = 10_000
+# An error can hold a proxy's whole page.
+MAX_CAUSE = 300
 TIMEOUT = urllib3.Timeout(connect=10, read=30)
 
 _FAILURES = (MinioException, urllib3.exceptions.HTTPError, CredentialsError, ParseError, ValueError)
@@ -153,4 +155,4 @@ def _cause(error: BaseException) -> str:
         # Its own text holds the URL, and a presigned URL is a credential.
         error = error.reason.__cause__ or error.reason
     # An object's address would make each retry's message, and so the job's status, a new one.
-    return re.sub(r" at 0x[0-9a-f]+", "", str(error))
+    return re.sub(r" at 0x[0-9a-f]+", "", str(error))[:MAX_CAUSE]
