@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from keepstep_client import local
+from keepstep_client import checkpoints, local
 from keepstep_client.demo import run_demo
 from keepstep_client.drill import run_drill
 from keepstep_client.errors import KeepstepError
@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 local_app = typer.Typer(help="A two-node Kubernetes cluster on this machine.", no_args_is_help=True)
 app.add_typer(local_app, name="local")
+app.add_typer(checkpoints.app, name="checkpoints")
 
 
 @app.command()

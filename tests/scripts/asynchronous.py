@@ -14,7 +14,8 @@ import numpy as np
 import keepstep
 
 task = json.loads(os.environ["TF_CONFIG"])["task"]
-if folder := os.environ.get("KEEPSTEP_CHECKPOINT_DIR"):
+folder = os.environ["KEEPSTEP_CHECKPOINT_DIR"]
+if "KEEPSTEP_PARAM_KILL" in os.environ:
     Path(folder, f"{task['type']}-{task['index']}.pid").write_text(str(os.getpid()))
 run = keepstep.init()
 x = np.random.default_rng(0).normal(size=(1000, 4))

@@ -7,20 +7,19 @@ import numpy as np
 
 import keepstep
 
-run = keepstep.init(seed=3)
+run = keepstep.init(seed=3, objective="val_loss")
 x = np.arange(12.0).reshape(6, 2) / 8
 model = keras.Sequential([keras.Input((2,)), keras.layers.BatchNormalization(), keras.layers.Dense(1)])
 model.compile("adam", "mse", metrics=["mae"])
-history = run.fit(
-    model, x, x[:, :1], batch_size=4, epochs=2, validation_data=(x, x[:, :1]), verbose=0, export=False
-)
+stopping = keras.callbacks.EarlyStopping(patience=5, restore_best_weights=True)
+history = run.fit(model, x, x[:, :1], 4, 2, 0, [stopping], validation_data=(x, x[:, :1]), export=False)
 
-total, ran = keras.Variable(0.0), []
-for step, batch in run.steps(int(run.parameters["steps"]), data=x, batch_size=2, state={"total": total}):
-    total.assign(2 * total + keras.ops.sum(batch))
+total, seen = keras.Variable(0.0), []
+state = {"model": model, "total": total, "seen": seen}
+for _, batch in run.steps(int(run.parameters["steps"]), data=x, batch_size=2, state=state):
+    total.assign_add(keras.ops.sum(batch))
+    seen += (4 * batch[:, 0]).numpy().tolist()
     run.log({"total": total})
-    ran.append(step)
 weights = np.concatenate([weight.numpy().ravel() for weight in model.weights]).tolist()
-print(
-    "RESULT", json.dumps({"history": history.history, "weights": weights, "ran": ran, "total": float(total)})
-)
+result = {"history": history.history, "best": stopping.best, "weights": weights, "total": float(total)}
+print("RESULT", json.dumps({**result, "seen": seen}))

@@ -1,8 +1,13 @@
 """The library under a real launcher and agent."""
 
+import json
 import sys
+from dataclasses import replace
 
 import pytest
+
+from tests.integration.pod.pod import variables_for
+from tests.workers import SCRIPTS, result_in
 
 BEGIN = "import sys, keepstep\nrun = keepstep.init()\n"
 
@@ -17,3 +22,63 @@ BEGIN = "import sys, keepstep\nrun = keepstep.init()\n"
 def test_a_pipe_does_not_hide_how_the_script_exited(new_pod, ending, outcome):
     pod = new_pod().launch("bash", "-c", '"$0" -c "$1" | cat', sys.executable, BEGIN + ending)
     assert pod.ended()[1].outcome == outcome
+
+
+TRAINS = """
+import json, keras, numpy as np, keepstep
+run = keepstep.init(seed={seed}, checkpoint_every_steps=1)
+model = keras.Sequential([keras.Input((2,)), keras.layers.Dropout(0.2), keras.layers.Dense({units})])
+model.compile(keras.optimizers.Adam({rate}), "mse")
+x = np.arange(12.0).reshape(6, 2)
+run.fit(model, x, x[:, :1], 2, {epochs}, 0, export=False)
+print("RESULT", json.dumps([model.get_weights()[0].tolist(), int(model.optimizer.iterations)]))
+"""
+
+
+@pytest.fixture
+def train(new_pod, location):
+    """Each call is a new job, with a run of its own."""
+
+    def call(run, source=None, state=None, **numbers):
+        env = variables_for(replace(location, url=f"{location.url}-{source}"), "SOURCE_") if source else {}
+        env["KEEPSTEP_WARM_START_CHECKPOINT"] = "Latest"
+        pod = new_pod(replace(location, url=f"{location.url}-{run}"), attempt=1, env=env)
+        pod.env["KEEPSTEP_WARM_START_STATE"] = state or ""
+        script = TRAINS.format(**{"seed": 0, "units": 1, "rate": 0.1, "epochs": 1, **numbers})
+        return pod.launch(sys.executable, "-c", script).ended()[1]
+
+    return call
+
+
+def test_a_warm_start_takes_the_weights_or_the_whole_state(train):
+    weights, _ = result_in(train("source").log_tail)
+    assert result_in(train("weights", "source", "Weights", seed=1, rate=0.0).log_tail) == [weights, 3]
+    whole = train("all", "source", "All", seed=1)
+    assert (whole.step, result_in(whole.log_tail)) == (3, result_in(train("long", epochs=2).log_tail))
+
+    wider = train("wider", "source", "Weights", units=4)
+    assert (wider.outcome, wider.checkpoint) == ("Failed", None)
+    assert "Cannot warm start: model/0 (sequential/dense/kernel) is float32[2, 4]" in wider.log_tail
+
+
+def test_a_run_that_diverges_fails_with_its_last_finite_checkpoint_stored(train):
+    report = train("diverges", rate=1e30, epochs=9)
+    assert (report.outcome, "FloatingPointError: Training has diverged" in report.log_tail) == (
+        "Failed",
+        True,
+    )
+    assert 0 < int(report.checkpoint.split("-")[1]) == report.step - 1
+
+
+def test_an_evaluator_pod_scores_what_a_trainer_pod_stores(new_pod, bucket):
+    script = SCRIPTS / "counting.py"
+    trainer = new_pod(attempt=1, env={"KEEPSTEP_HAS_EVALUATOR": "true"}).launch(sys.executable, script)
+    evaluator = new_pod(attempt=1, role="evaluator").launch(sys.executable, script)
+    trained, scored = trainer.ended()[1], evaluator.ended()[1]
+    assert (trained.outcome, scored.outcome, trained.inexact) == ("Finished", "Finished", "")
+    assert result_in(scored.log_tail) == {**result_in(trained.log_tail), "leads": False}
+    assert (scored.best_checkpoint, scored.best_value) == ("000001-000000000015", "2231.0")
+    assert set(trained.outputs) == {"history", "model", "tensorboard"}
+    name, client = bucket
+    score = json.loads(client.get_object(name, f"run/scores/{trained.checkpoint}.json").data)
+    assert score["metrics"] == {"counter": "5.0"}

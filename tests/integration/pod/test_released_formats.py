@@ -4,8 +4,9 @@ import json
 import sys
 from pathlib import Path
 
-import pytest
+import numpy as np
 
+import keepstep
 from tests.workers import SCRIPTS, result_in
 
 FIXTURE = Path(__file__).parents[2] / "fixtures/format-1"
@@ -21,5 +22,15 @@ def test_a_job_resumes_from_format_1(new_pod, bucket):
     pod.env["KEEPSTEP_PARAM_STEPS"] = "3"
     code, report = pod.launch(sys.executable, SCRIPTS / "format_1.py").ended()
     assert (code, report.resumed_step, report.checkpoint) == (0, 6, "000002-000000000007")
-    # The third batch holds the two examples that the first two did not, which sum to 3.25.
-    assert result_in(report.log_tail) == {**before, "ran": [2], "total": pytest.approx(2 * 8.25 + 3.25)}
+    after = result_in(report.log_tail)
+    assert after == {**before, "seen": after["seen"], "total": 8.25}
+    assert (after["seen"][:4], sorted(after["seen"])) == (before["seen"], list(range(6)))
+
+
+def test_a_model_loads_from_format_1():
+    model = keepstep.load(FIXTURE / "run/checkpoints/000001-000000000006")
+    weights = np.concatenate([weight.numpy().ravel() for weight in model.weights]).tolist()
+    assert (weights, model.optimizer.iterations) == (
+        json.loads((FIXTURE / "result.json").read_text())["weights"],
+        4,
+    )
