@@ -20,6 +20,7 @@ from keepstep_client.local import commands
 
 MANIFEST = "examples/fashion-mnist.yaml"
 JOB = "fashion"
+OURS = "keepstep.dev/demo=true"
 PODS = "/api/v1/namespaces/default/pods"
 EVICT_AT = 0.35
 POLL_SECONDS = 0.5
@@ -71,12 +72,17 @@ class _Demo:
         self._last_line = ""
 
     def delete_job(self) -> None:
-        self._kubectl("delete", "trainingjob", JOB, "--ignore-not-found", "--cascade=foreground")
+        self._kubectl("delete", "trainingjobs", "--selector", OURS, "--cascade=foreground")
 
     def train(self) -> Status:
         self.delete_job()
+        if self._kubectl("get", "trainingjob", JOB, "--ignore-not-found").strip():
+            raise KeepstepError(
+                f"The demo needs the name {JOB}, which a job of yours has: delete that first."
+            )
         self._console.print(f"kubectl apply -f {MANIFEST}")
         self._kubectl("apply", "-f", str(assets.path(MANIFEST)))
+        self._kubectl("label", "trainingjob", JOB, OURS)
         columns = (TextColumn("{task.description:<10}"), BarColumn(), MofNCompleteColumn())
         live = self._console.is_terminal
         with Progress(

@@ -10,15 +10,17 @@ from urllib.parse import urlencode
 
 import pytest
 
+from tests.kubectl import TEST_LABEL
 from tests.waiting import eventually
 
+KEEPSTEP = Path(sys.executable).with_name("keepstep")
 PROMETHEUS = "/api/v1/namespaces/keepstep-system/services/prometheus:9090/proxy/api/v1"
 JOB = 'training_job="fashion",training_namespace="default"'
 
 
 @pytest.fixture(scope="module")
 def demo(kubectl):
-    command = [Path(sys.executable).with_name("keepstep"), "demo", "--keep"]
+    command = [KEEPSTEP, "demo", "--keep"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout, kubectl.status("fashion")
@@ -99,3 +101,10 @@ def test_prometheus_has_every_metric(kubectl, demo):
         }
     (restarts,) = eventually(lambda: query(kubectl, f"keepstep_restarts_total{{{JOB}}} > 0"), every=1)
     assert (restarts["metric"]["cause"], restarts["value"][1]) == ("Evicted", "1")
+
+
+def test_the_demo_leaves_a_users_job_of_its_name_alone(kubectl, demo):
+    kubectl("label", "trainingjob", "fashion", "keepstep.dev/demo-", f"{TEST_LABEL}=true")
+    result = subprocess.run([KEEPSTEP, "demo"], capture_output=True, text=True, timeout=900)
+    assert (result.returncode, "delete that first" in result.stderr) == (1, True)
+    assert kubectl.status("fashion")["phase"] == "Succeeded"
