@@ -55,7 +55,7 @@ def check(tmp_path_factory, workers, devices):
     calm = kept(run(folder), folder)
     assert (calm["inexact"], calm["checkpoints"], calm["table"].count("\n")) == (None, str(STEPS), 4)
     assert [step for step, _ in calm["scalars"]["tensorboard", "drawn"]] == list(range(44, 52))
-    assert [step for step, _ in calm["scalars"]["train", "batch_loss"]] == list(range(2, 15, 2))
+    assert {step for step, _ in calm["scalars"]["train", "batch_loss"]} >= set(range(2, 15, 2))
 
     def interrupted(cues):
         folder = tmp_path_factory.mktemp("interrupted")

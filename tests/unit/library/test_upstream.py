@@ -103,3 +103,10 @@ def test_random_operations_are_seeded_but_not_those_of_a_pipeline():
 def test_a_name_that_has_moved_is_reported():
     with pytest.raises(RuntimeError, match="it has no _moved"), replaced(keras.Layer(), "_moved", None):
         pass
+
+
+def test_a_keras_that_would_miscount_metrics_is_refused(monkeypatch):
+    upstream.require_support()
+    monkeypatch.setattr(keras, "__version__", "3.9.2")
+    with pytest.raises(RuntimeError, match=r"3\.10 or later"):
+        upstream.require_support()

@@ -44,8 +44,7 @@ class Session:
     def begin(cls, options: Options) -> Session:
         if cls._begun:
             raise RuntimeError("keepstep.init() was already called in this process: use the run it returned.")
-        if keras.backend.backend() != "tensorflow":
-            raise RuntimeError(f"Keras must use the tensorflow backend, not {keras.backend.backend()}.")
+        keras3.require_support()
         cls._begun = True
         settings = Settings.from_environment(options)
         repeated = settings.pod is not None and settings.pod.progress.exists()

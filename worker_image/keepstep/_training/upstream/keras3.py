@@ -19,6 +19,16 @@ api = keras
 Pairs = list[tuple[Any, Any]]
 
 
+def require_support() -> None:
+    if keras.backend.backend() != "tensorflow":
+        raise RuntimeError(f"Keras must use the tensorflow backend, not {keras.backend.backend()}.")
+    # Before 3.10, each update of a metric is an all-reduce of its whole total.
+    if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 10):
+        raise RuntimeError(
+            f"Keepstep needs Keras 3.10 or later, not {keras.__version__}: pip install -U keras."
+        )
+
+
 def global_seed_state() -> Any:
     """The variable behind `keras.random` calls that pass no seed."""
     return global_seed_generator().state
@@ -73,7 +83,11 @@ def optimizer_variables(optimizer: Any) -> list[Any]:
 
 def optimized_variables(optimizer: Any, among: list[Any]) -> list[Any] | None:
     """None until the optimizer is built."""
-    return list(optimizer._trainable_variables) if optimizer.built else None
+    return (
+        list(getattr(optimizer, "inner_optimizer", optimizer)._trainable_variables)
+        if optimizer.built
+        else None
+    )
 
 
 @contextmanager
@@ -81,7 +95,7 @@ def updates_passed_to(optimizer: Any, receive: Callable[[Any, Pairs], None]) -> 
     """Hands over what a step would apply."""
 
     def apply(grads: Any, trainable_variables: Any = None) -> None:
-        variables = optimizer._trainable_variables if trainable_variables is None else trainable_variables
+        variables = trainable_variables or optimized_variables(optimizer, []) or []
         if not optimizer.built:
             optimizer.build(list(variables))
         receive(optimizer, list(zip(grads, variables, strict=True)))
@@ -96,7 +110,7 @@ def apply_locally(optimizer: Any, pairs: Pairs, local: Callable[[Any], Any]) -> 
     Keras would clip and look for an overflow before it sums, and cannot accumulate under a strategy.
     """
     with ExitStack() as stack:
-        for variable in (*optimizer.variables, *optimizer._trainable_variables):
+        for variable in (*optimizer.variables, *(optimized_variables(optimizer, []) or [])):
             stack.enter_context(replaced(variable, "_value", local(variable)))
         stack.enter_context(outside_strategy())
         for each in filter(None, (optimizer, getattr(optimizer, "inner_optimizer", None))):
@@ -182,5 +196,5 @@ def flush_summaries(callback: Any) -> None:
 
 def reopen_summaries(callback: Any) -> None:
     """TensorBoard decides by its last batch's number whether the end of an epoch is written."""
-    callback._pop_writer()
-    callback._push_writer(callback._train_writer, callback._global_train_batch)
+    callback._global_train_batch -= 1
+    callback.on_train_batch_begin(0)
