@@ -9,7 +9,7 @@ from keepstep._training.reporter import Reporter
 from keepstep._training.session import Session
 from keepstep._training.settings import Options, Settings
 from keepstep._training.team import Team
-from keepstep._training.upstream.core import seed_random_operations
+from keepstep._training.upstream.core import seed_random_operations, watch_datasets
 
 
 @pytest.fixture
@@ -18,6 +18,7 @@ def restart(tmp_path, monkeypatch):
 
     def new_run(**options):
         seed_random_operations(None)
+        watch_datasets(None)
         settings = Settings.from_environment(Options(**{"checkpoint_every_steps": 2, **options}))
         return Run(Session(settings, Team.join(settings.place, settings.options), Reporter(None)))
 
@@ -25,6 +26,7 @@ def restart(tmp_path, monkeypatch):
     handler = signal.getsignal(signal.SIGTERM)
     yield new_run
     seed_random_operations(None)
+    watch_datasets(None)
     signal.signal(signal.SIGTERM, handler)
 
 

@@ -71,13 +71,15 @@ train("callbacks", model, x, classes, class_weight={0: 0.3}, callbacks=callbacks
 with run.strategy.scope():
     keras.utils.set_random_seed(1)
     single = keras.Input((4,))
-    model = keras.Model(single, [layers.Dense(1, name="a")(single), layers.Dense(2, name="b")(single)])
+    model = keras.Model(single, [layers.Dense(1, name="z")(single), layers.Dense(2, name="b")(single)])
     model.compile(SGD(0.05), ["mse", loss], loss_weights=[1, 2], metrics=[["mae"], ["accuracy"]])
 train("outputs", model, x[:65], [y[:65], classes[:65]])
+# Keras weighs the outputs' losses by example only where it sees one shape, so it gets one batch.
+results["outputs"]["in order"] = evaluate(model, x, [y, classes], batch_size=66 if plain else 13, verbose=0)
 
 
 class TwoUpdates(keras.Sequential):
-    """The second update needs the first one's weights, and has an optimizer and a loss of its own."""
+    """The second update needs the first one's weights, and has its own optimizer, loss and clipping."""
 
     def compile(self):
         super().compile(SGD(0.05))
@@ -88,7 +90,10 @@ class TwoUpdates(keras.Sequential):
         for optimizer, loss_of in ((self.optimizer, keras.losses.Huber()), (self.second, by_hand)):
             with tf.GradientTape() as tape:
                 value = loss_of(data[1], self(data[0]))
-            optimizer.apply_gradients(zip(tape.gradient(value, self.weights), self.weights, strict=True))
+            gradients = tape.gradient(value, self.weights)
+            if optimizer is self.second:
+                gradients, _ = tf.clip_by_global_norm(gradients, 0.5)
+            optimizer.apply_gradients(zip(gradients, self.weights, strict=True))
         self.error.update_state(value, sample_weight=tf.shape(data[0])[0])
         return {"error": self.error.result(), "last": value}
 

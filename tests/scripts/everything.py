@@ -21,7 +21,13 @@ y = x[:, :1] * x[:, 1:2]
 
 
 class Noise(keras.Layer):
-    def call(self, inputs):
+    def build(self, shape):
+        self.positives = self.add_weight((), "zeros", "int64", trainable=False)
+
+    def call(self, inputs, training=False):
+        if training:
+            self.positives.assign_add(tf.math.count_nonzero(inputs > 0))
+        inputs += 0.01 * tf.cast(self.positives % 3, inputs.dtype)
         drawn = tf.random.normal(tf.shape(inputs)) + tf.random.get_global_generator().uniform([])
         return inputs + 0.1 * drawn
 

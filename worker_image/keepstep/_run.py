@@ -209,7 +209,7 @@ class Run:
         from keepstep._training.evaluate import evaluate
         from keepstep._training.inputs.choosing import Data
 
-        logs = evaluate(
+        return evaluate(
             self._session,
             model,
             Data(x, y, sample_weight),
@@ -218,9 +218,8 @@ class Run:
             callbacks=callbacks,
             reducers=reducers,
             verbose=verbose != 0,
+            return_dict=return_dict,
         )
-        values = list(logs.values())
-        return logs if return_dict else values[0] if len(values) == 1 else values
 
     def steps(
         self,

@@ -139,3 +139,49 @@ def test_every_random_stream_resumes_and_never_repeats(restart, tmp_path):
     with pytest.raises(CrashError):
         draw(crashing_at(3))
     assert draw(lambda: None) == calm
+
+
+class Composite(keras.Model):
+    """Keeps state in each of the places that Keras' own list of weights does not reach."""
+
+    def __init__(self):
+        super().__init__()
+        self.part = keras.Sequential([keras.Input((3,)), keras.layers.Dense(3)])
+        self.part.compile(keras.optimizers.Adam(0.1))
+        self.spare = {"own": keras.optimizers.Adam(0.1)}
+        self.beta = tf.Variable(1.0, trainable=False)
+
+    def train_step(self, data):
+        for optimizer in (self.part.optimizer, self.spare["own"]):
+            with tf.GradientTape() as tape:
+                loss = self.beta * tf.reduce_sum(self.part(data) ** 2)
+            optimizer.apply(tape.gradient(loss, self.part.weights), self.part.weights)
+        return {"value": loss}
+
+
+class WarmUp(keras.callbacks.Callback):
+    def __init__(self, tick):
+        self.tick, self.fresh, self.rate = tick, False, tf.Variable(1.0)
+
+    def on_epoch_begin(self, epoch, logs=None):
+        self.fresh = True
+
+    def on_train_batch_begin(self, batch, logs=None):
+        self.tick()
+        if self.fresh:
+            self.model.beta.assign_add(self.rate.assign_add(len(self.model.history.epoch) + 1))
+        self.fresh = False
+
+
+def test_state_beyond_a_models_weights_resumes(restart, tmp_path):
+    def fit(tick):
+        run, model = restart(), Composite()
+        model.compile()
+        return run.fit(model, X, None, 3, 3, 0, [WarmUp(tick)], export=False).history, model.beta.numpy()
+
+    calm = fit(lambda: None)
+    assert calm[1] == 1 + 2 + 4 + 7
+    shutil.rmtree(tmp_path)
+    with pytest.raises(CrashError):
+        fit(crashing_at(9))
+    assert fit(lambda: None) == calm

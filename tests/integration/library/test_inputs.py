@@ -132,6 +132,17 @@ def test_validation_data_is_judged_too(restart, tmp_path):
     assert inexact(tmp_path).startswith("The validation data may not")
 
 
+@pytest.mark.parametrize(("reshuffles", "words"), [(True, "reads a shuffled dataset"), (False, "None")])
+def test_a_loop_that_peeks_into_a_shuffle_is_in_doubt(restart, tmp_path, reshuffles, words):
+    run, dataset = (
+        restart(),
+        tf.data.Dataset.range(9).shuffle(9, reshuffle_each_iteration=reshuffles).batch(3),
+    )
+    for _ in run.steps(4, data=dataset, state={"nothing": []}):
+        list(dataset.take(1))
+    assert words in str(inexact(tmp_path))
+
+
 def test_a_changed_setup_is_named(restart, tmp_path):
     with contextlib.suppress(CrashError):
         read(restart(), lambda: X, crashing_at(5))

@@ -1,5 +1,6 @@
 import json
 import re
+from functools import partial
 
 import keras
 import numpy as np
@@ -89,3 +90,18 @@ def test_a_step_of_the_models_own_may_log_under_any_names(restart):
     model.compile(keras.optimizers.SGD(0.0), "mse", run_eagerly=True)
     history = restart().fit(model, X, X, batch_size=8, verbose=0, export=False).history
     assert history == {"renamed": [pytest.approx(np.mean((model(X).numpy() - X) ** 2))], "rows": [4]}
+
+
+def test_a_metric_may_give_a_dict_and_a_model_may_fix_its_batch_size(restart):
+    class Both(keras.metrics.MeanAbsoluteError):
+        def result(self):
+            return {"once": super().result(), "twice": 2 * super().result()}
+
+    def fit(method):
+        keras.utils.set_random_seed(0)
+        model = keras.Sequential([keras.layers.SimpleRNN(2, stateful=True)])
+        model.compile("sgd", "mse", metrics=[Both()])
+        return method(model, X[:, None], X, 5, 2, 0, shuffle=False).history
+
+    ours = fit(partial(restart().fit, export=False))
+    assert ours == {name: pytest.approx(values) for name, values in fit(keras.Model.fit).items()}

@@ -127,3 +127,46 @@ def test_model_checkpoint_writes_where_it_was_told(restart, tmp_path):
     ]
     assert state_of(keras.saving.load_model(tmp_path / "epoch-2/own.keras")) == state_of(model)
     assert callback.filepath == named
+
+
+class Pretrained(keras.Model):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.scale, self.base, self.head = (
+            keras.layers.Normalization(),
+            keras.layers.Dense(3),
+            keras.layers.Dense(2),
+        )
+
+    def build(self, shape):
+        for layer in (self.scale, self.base):
+            layer.build(shape)
+        self.head.build((None, 3))
+
+    def call(self, inputs):
+        return self.head(self.base(self.scale(inputs)))
+
+
+def adapted_and_frozen():
+    model = Pretrained()
+    model(X)
+    model.scale.adapt(100 * X + 7)
+    model.base.trainable = False
+    return model, 100 * X + 7
+
+
+def with_vocabulary():
+    texts = np.array([[f"word{number % 4} word{number % 7}"] for number in range(20)], object)
+    words = keras.layers.TextVectorization(output_mode="tf_idf")
+    words.adapt(texts)
+    return keras.Sequential([keras.Input((1,), dtype="string"), words, keras.layers.Dense(2)]), texts
+
+
+@pytest.mark.parametrize("make", [adapted_and_frozen, with_vocabulary])
+def test_a_loaded_checkpoint_has_what_its_layers_were_adapted_to(restart, tmp_path, make):
+    run, (model, x) = restart(), make()
+    model.compile("adam", "mse")
+    logged = run.fit(model, x, X, validation_data=(x, X), verbose=0, export=False).history["val_loss"]
+    loaded = keepstep.load(tmp_path, custom_objects={"Pretrained": Pretrained})
+    assert [run.evaluate(loaded, x, X, verbose=0)] == logged
+    assert state_of(loaded) == state_of(model)

@@ -33,7 +33,7 @@ class Numbers:
 
 
 def team(size, rank=0):
-    return SimpleNamespace(size=size, rank=rank, replicas=1)
+    return SimpleNamespace(size=size, rank=rank, replicas=1, exchange=lambda own: [own] * size)
 
 
 def rows(batches):
@@ -66,6 +66,31 @@ def test_a_resume_loads_one_batch_however_far_the_run_has_come():
     Feed(keras_source(Data(numbers), team(1), "x", 10, True), KEY, Position(10**9, 99)).resume(0)
     Feed(loop_source(numbers, team(1), 10), KEY, Position(0, 10**12)).resume(0)
     assert numbers.loaded == 20
+
+
+def test_workers_that_hold_different_data_are_noticed():
+    def source_beside(other):
+        heard = []
+        keras_source(
+            Data(other),
+            SimpleNamespace(size=2, exchange=lambda own: heard.append(own) or [own]),
+            "x",
+            2,
+            True,
+        )
+        return keras_source(
+            Data(np.arange(4)), SimpleNamespace(size=2, exchange=lambda own: [own, *heard]), "x", 2, True
+        )
+
+    assert source_beside(np.arange(4)).doubt is None
+    assert "the workers hold different data" in source_beside(np.arange(4)[::-1]).doubt
+    with pytest.raises(ValueError, match="Every worker must pass all of x"):
+        source_beside(np.arange(5))
+
+
+def test_a_series_is_a_column():
+    series = type("Series", (), {"__array__": lambda *_, **__: np.arange(3)})()
+    assert keras_source(Data(series), team(1), "x", 3, False).sample()[0].shape == (3, 1)
 
 
 def test_the_order_is_part_of_the_checkpoint_format():

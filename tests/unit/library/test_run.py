@@ -94,6 +94,12 @@ def forget_the_model(run):
     list(run.steps(1, state={"optimizer": optimizer}))
 
 
+def freeze_in_a_callback(run):
+    model = compiled()
+    freeze = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: setattr(model, "trainable", False))
+    run.fit(model, X, X, callbacks=[freeze])
+
+
 def nest(run):
     for _ in run.steps(2, state={"v": tf.Variable(0.0)}):
         count(run, 1)
@@ -113,6 +119,8 @@ def nest(run):
         (lambda run: run.fit(compiled(), DATASET.take(0)), "x has no batches"),
         (lambda run: run.fit(compiled(), DATASET, validation_data=DATASET.repeat()), "pass validation_steps"),
         (lambda run: run.fit(compiled(), lambda _: X), "must return a Dataset"),
+        (lambda run: run.fit(compiled(), X, X, validation_freq="1"), "validation_freq must be"),
+        (freeze_in_a_callback, "between two calls of fit"),
         (lambda run: run.fit(compiled(), X, X, shuffle="batch"), "shuffle must be"),
         (lambda run: run.fit(compiled(), X, X, validate_every=2), "validate_every needs validation_data"),
         (lambda run: run.fit(compiled(), X, X, profile=(1, 2)), "profile must be a range"),

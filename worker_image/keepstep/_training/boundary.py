@@ -72,14 +72,19 @@ class Boundary:
         if before is not None:
             added = [tf.where(examples > 0, now, then) for now, then in zip(added, before, strict=True)]
         # In float64 the average of equal float32 values is that value, so constants do not drift.
-        shares = [tf.math.multiply_no_nan(_wide(variable), examples) for variable in statistics]
+        # Whole numbers have no average, so the first replica's stand.
+        weights = [examples if each.dtype.is_floating else _wide(team.replica == 0) for each in statistics]
+        shares = list(map(tf.math.multiply_no_nan, map(_wide, statistics), weights))
         own_wish = tf.one_hot(team.rank if team.device == 0 else -1, team.size, dtype=tf.float64) * wish
         sums = iter(team.sum_in_graph([own_wish, examples, *map(_wide, added), *shares, *others]))
         wishes, all_examples = next(sums), next(sums)
         for variable in totals:
             variable.assign(tf.cast(next(sums), variable.dtype))
         for variable in statistics:
-            variable.assign(tf.cast(next(sums) / all_examples, variable.dtype))
+            total = next(sums)
+            variable.assign(
+                tf.cast(total / all_examples if variable.dtype.is_floating else total, variable.dtype)
+            )
         return wishes, list(sums)
 
     def leave_totals_with_leader(self) -> None:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import copy
 import tempfile
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import keras
+import numpy as np
 import tensorflow as tf
 
 from keepstep._training.callback_files import Files, files_of
 from keepstep._training.session import Session
-from keepstep._training.state import keeps_own_state
+from keepstep._training.state import keeps_own_state, sums_on_read
 from keepstep._training.upstream import dialect_of
 from keepstep._training.values import fingerprint
 
+_VARIABLES = (keras.Variable, tf.Variable)
 _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 
 
@@ -96,19 +100,33 @@ class _Changes:
     def __init__(self, callback: Any) -> None:
         self._callback = callback
         self._initial = self._fingerprints()
+        self._first_values = {name: _copied(vars(callback)[name]) for name in self._initial}
 
     def state_dict(self) -> dict[str, Any]:
-        changed = (name for name, now in self._fingerprints().items() if now != self._initial.get(name))
-        return {name: vars(self._callback)[name] for name in changed}
+        state = {name: vars(self._callback)[name] for name in self._changed()}
+        return state | {name: variable.numpy() for name, variable in self._variables().items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, value in state.items():
+        # Reopening the epoch may have changed what had its first value when the state was saved.
+        undone = {name: self._first_values[name] for name in self._changed() if name in self._initial}
+        variables = self._variables()
+        for name, value in (undone | state).items():
             current = vars(self._callback).get(name)
+            if name in variables:
+                variables[name].assign(value)
             # In place where possible, since the script may hold the same list.
-            if type(current) is list and type(value) is list:
+            elif type(current) is list and type(value) is list:
                 current[:] = value
             else:
                 setattr(self._callback, name, value)
+
+    def _changed(self) -> list[str]:
+        return [name for name, now in self._fingerprints().items() if now != self._initial.get(name)]
+
+    def _variables(self) -> dict[str, Any]:
+        """Such as the weight of a loss. A metric's would take all workers to read."""
+        held = {name: each for name, each in vars(self._callback).items() if isinstance(each, _VARIABLES)}
+        return {name: each for name, each in held.items() if not sums_on_read(each)}
 
     def _fingerprints(self) -> dict[str, bytes]:
         attributes = dict(vars(self._callback))
@@ -116,3 +134,9 @@ class _Changes:
             # Keras flips its sign when it first picks monitor_op, which a new process does again.
             attributes.pop("min_delta", None)
         return {name: mark for name, value in attributes.items() if (mark := fingerprint(value))}
+
+
+def _copied(value: Any) -> Any:
+    """But not a large array, which is data to evaluate on sooner than state."""
+    small = isinstance(value, np.ndarray) and value.nbytes < 1 << 20
+    return copy.copy(value) if small or isinstance(value, (list, dict)) else value

@@ -118,7 +118,7 @@ class _Round:
         scheduled = [self._coordinator.schedule(self._one, (batch.data,)) for batch in batches]
         self._coordinator.join()
         results = self._coordinator.fetch(scheduled)
-        return Outcome([wish], _plain(self._step.logs(results[-1][0])), [each[1] for each in results])
+        return Outcome([wish], _plain(self._step.logs.whole(results[-1][0])), [each[1] for each in results])
 
 
 def _stacked(shape: Any, dtype: Any = tf.int32) -> Any:

@@ -15,7 +15,7 @@ from keepstep._training.arguments import optional_count
 from keepstep._training.boundary import Boundary
 from keepstep._training.callbacks import Callbacks
 from keepstep._training.calls import Call, call_for
-from keepstep._training.inputs.choosing import Data, keras_source
+from keepstep._training.inputs.choosing import DIFFERS, Data, keras_source
 from keepstep._training.inputs.feed import Feed, Position
 from keepstep._training.inputs.source import Batch, Key, Source
 from keepstep._training.journal import as_number
@@ -24,6 +24,7 @@ from keepstep._training.randomness import Purpose
 from keepstep._training.reporter import describe
 from keepstep._training.session import Session
 from keepstep._training.state import State
+from keepstep._training.upstream import dialect_of
 
 Reducers = Mapping[str, tuple[Callable[[Any, Any], Any], Callable[[list[Any]], float]]]
 
@@ -140,11 +141,14 @@ def evaluate(
     callbacks: Any,
     reducers: Reducers | None,
     verbose: bool,
-) -> dict[str, Any]:
+    return_dict: bool,
+) -> Any:
     """Not a stage: it changes no weight, so after a restart it simply runs again."""
     with session.exiting_if_peer_lost():
         source = keras_source(data, session.team, "x", batch_size, shuffle=False)
         prepare(model, source, session.team)
+        if source.doubt == DIFFERS:
+            session.say(f"The results of evaluate may be wrong: {DIFFERS}.")
         evaluation = Evaluation(session, model, source, optional_count("steps", steps), reducers)
         parameters = {"verbose": int(verbose), "epochs": 1, "steps": evaluation.steps}
         with Callbacks(callbacks, model, parameters, session) as hooks:
@@ -153,4 +157,11 @@ def evaluate(
         evaluation.settle(1)
     if verbose:
         session.show(f"Evaluated {results.amount} - {describe(results.logs)}")
-    return results.logs
+    if return_dict:
+        return results.logs
+    reduced = [results.logs.pop(name) for name in reducers or ()]
+    listed = dialect_of(model).in_order(model, results.logs)
+    if not reduced:
+        return listed
+    listed = [*([listed] if len(results.logs) == 1 else listed), *reduced]
+    return listed[0] if len(listed) == 1 else listed

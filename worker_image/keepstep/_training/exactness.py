@@ -39,7 +39,10 @@ class Exactness:
     def agree(self, doubt: str | None) -> None:
         """All workers call it together, and any one's doubt becomes everyone's."""
         for each in self._team.exchange((doubt or "").encode()):
-            self._doubt(each.decode())
+            self.doubt(each.decode())
+
+    def doubt(self, reason: str) -> None:
+        self._doubt(reason)
         if self._ledger.inexact and not self._said:
             self._say(f"The result may differ from an uninterrupted run's. {self._ledger.inexact}")
             self._said = True

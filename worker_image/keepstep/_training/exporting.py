@@ -55,7 +55,9 @@ def _signature(model: Any, batch_spec: Any) -> Any:
     """The inputs that the model declares, else those that it was trained on."""
     with contextlib.suppress(AttributeError, ValueError, TypeError):
         declared = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
-        return tf.nest.map_structure(lambda each: tf.TensorSpec(each.shape, each.dtype), declared)
+        return tf.nest.map_structure(
+            lambda each: tf.TensorSpec([None, *each.shape[1:]], each.dtype), declared
+        )
     if batch_spec is None:
         raise ValueError("The model declares no inputs: pass input_signature.")
     return keras.utils.unpack_x_y_sample_weight(batch_spec)[0]

@@ -51,14 +51,16 @@ class Fit:
             return self._history(number)
         with self._callbacks:
             model.stop_training = False
+            self._history(None)
             self._callbacks.call("on_train_begin")
+            self._graph = self._what_the_graph_assumes()
             stage = Stage.begin(session, self._state(), self._plan(), before_restore=self._reopen)
-            self._train(stage)
+            history = self._history(number)
+            self._train(stage, history)
             stage.finish()
             models.ages[model] = stage.age
             # After the stage's last checkpoint, so that raising `epochs` goes on from the trained weights.
             self._use_averaged_weights()
-            history = self._history(number)
             self._callbacks.call("on_train_end", {name: each[-1] for name, each in history.history.items()})
         if self._arguments.export and stage.is_latest:
             exporting.export(session, model, self._source.spec(), required=False)
@@ -95,7 +97,7 @@ class Fit:
         if stored.epoch_steps:
             self._callbacks.call("on_epoch_begin", self._epoch(stored))
 
-    def _train(self, stage: Stage) -> None:
+    def _train(self, stage: Stage, history: Any) -> None:
         team, record = self._session.team, stage.record
         call = call_for(self._model, self._source.spec(), stage.boundary, team, training=True)
         # Any worker's callback may end training, so all must ask each other at the same points.
@@ -108,7 +110,7 @@ class Fit:
             if record.pending_logs is None:
                 self._train_on_batches(stage, call)
             if record.pending_logs is not None:
-                self._follow_up(stage, dict(record.pending_logs))
+                self._follow_up(stage, dict(record.pending_logs), history)
             stage.save_if_due()
         if self._validation and record.validations:
             self._validation.settle(record.validations)
@@ -147,7 +149,7 @@ class Fit:
             record.pending_logs = logs
         stage.stop_if_wished(wishes)
 
-    def _follow_up(self, stage: Stage, logs: dict[str, Any]) -> None:
+    def _follow_up(self, stage: Stage, logs: dict[str, Any], history: Any) -> None:
         """What is due after some steps: validation, the end of an epoch, a line in the log."""
         session, arguments, record = self._session, self._arguments, stage.record
         epoch = self._epoch(record)
@@ -162,6 +164,7 @@ class Fit:
             self._call(stage, "on_epoch_end", epoch, logs)
             record.stopped |= self._ask_each_epoch and session.team.any(self._model.stop_training)
             self._log(stage, _numbers(logs), title, amounts, epoch=epoch)
+            history.on_epoch_end(epoch, _numbers(logs))
             record.done, record.epoch_steps, record.epoch_records = record.done + 1, 0, 0
         else:
             self._log(stage, logs, f"{title}, step {session.ledger.step}", amounts)
@@ -193,6 +196,15 @@ class Fit:
             reseed = stage.boundary.reseed_python if for_batch else stage.boundary.reseed_alike
             reseed(Purpose.CALLBACKS, stage.record.seed, stage.age, *hook.encode())
             self._callbacks.call(hook, *arguments)
+            if not for_batch and self._what_the_graph_assumes() != self._graph:
+                raise ValueError(
+                    f"In {hook}, a callback compiled the model again or changed which weights are trainable. "
+                    "That cannot be resumed: make the change between two calls of fit."
+                )
+
+    def _what_the_graph_assumes(self) -> list[int]:
+        model = self._model
+        return list(map(id, (model.optimizer, model.train_function, *model.trainable_weights)))
 
     def _epoch(self, record: StageRecord) -> int:
         return int(self._arguments.initial_epoch) + record.done
@@ -202,7 +214,8 @@ class Fit:
         if getattr(optimizer, "use_ema", False):
             optimizer.finalize_variable_values(self._model.trainable_weights)
 
-    def _history(self, stage: int) -> Any:
+    def _history(self, stage: int | None) -> Any:
+        """With the stage's finished epochs. Callbacks may read it as `model.history`."""
         history = dialect_of(self._model).api.callbacks.History()
         history.set_model(self._model)
         history.set_params(self._parameters)

@@ -51,7 +51,7 @@ class Arguments:
         require_whole("epochs", self.epochs, require_whole("initial_epoch", self.initial_epoch, 0) + 1)
         for name in _COUNTS:
             setattr(self, name, optional_count(name, getattr(self, name)))
-        if not isinstance(self.validation_freq, Container):
+        if isinstance(self.validation_freq, str) or not isinstance(self.validation_freq, Container):
             require_whole("validation_freq", self.validation_freq, 1)
         require_choice("shuffle", self.shuffle, (True, False))
         if not isinstance(self.state, Mapping) or {"model", CALLBACKS} & set(self.state):

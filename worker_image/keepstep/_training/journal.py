@@ -37,6 +37,10 @@ class Journal:
         # The objective has improved since the last save.
         self.improved = False
 
+    @property
+    def lacks_objective(self) -> bool:
+        return self._options.objective is not None and self._best == math.inf
+
     def add(self, metrics: Mapping[str, Any], **position: int) -> None:
         self._ledger.add_history(metrics, **position)
         self._spread({**position, "metrics": metrics})

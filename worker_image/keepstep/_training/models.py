@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import os
+import tempfile
 import warnings
 import zipfile
 from collections.abc import Mapping
@@ -11,10 +13,10 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from keepstep._training import checkpoint
+from keepstep._training import checkpoint, values
 from keepstep._training.checkpoint import LEDGER, Ledger
 from keepstep._training.shelf import best_checkpoint
-from keepstep._training.state import State, keyed_variables, optimizers_of, require_match
+from keepstep._training.state import State, finalize, keyed_variables, optimizers_of, require_match
 from keepstep._training.upstream import dialect_of, keras3
 from keepstep.protocol.folder import saved_checkpoints
 
@@ -39,7 +41,9 @@ def describe(state: State, folder: Path, stage: int) -> None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about lambdas, which matter only to someone who loads it
-            text = json.dumps({**about, "config": _renumbered(dialect.serialize(found[name]), {})})
+            layers = [_beyond_config(each) for each in dialect.layers_in(found[name])]
+            config = _renumbered(dialect.serialize(found[name]), {})
+            text = json.dumps({**about, "config": config, "layers": layers})
     except Exception as error:  # the model's own get_config may raise anything
         text = json.dumps({**about, "error": type(error).__name__})
     (folder / _description(stage)).write_text(text)
@@ -56,13 +60,51 @@ def load(path: str | os.PathLike[str], *, compile: bool, best: bool, custom_obje
         return api.models.load_model(found, custom_objects, compile)
     stages = Ledger.read(found).stages
     about = _read_description(found, len(stages) - 1)
-    if not compile:
-        about["config"].pop("compile_config", None)
-    model = _dialect(about["package"]).deserialize(about["config"], custom_objects)
+    model = _build(about, compile, custom_objects)
     _assign(
         model, about["name"], checkpoint.read_tensors(found, len(stages) - 1), stages[-1].optimizer_targets
     )
     ages[model] = stages[-1].origin + stages[-1].step
+    return model
+
+
+def _beyond_config(layer: Any) -> dict[str, Any]:
+    """What Keras keeps of a layer besides its config and weights, such as an adapted vocabulary."""
+    own: dict[str, Any] = {}
+    if layer.built and not layer.weights:
+        layer.save_own_variables(own)
+    assets = {}
+    if hasattr(type(layer), "save_assets"):
+        with tempfile.TemporaryDirectory() as folder:
+            layer.save_assets(folder)
+            assets = {
+                each.name: base64.b64encode(each.read_bytes()).decode() for each in Path(folder).iterdir()
+            }
+    return {"trainable": layer.trainable, "own": values.pack(own).decode() if own else None, "assets": assets}
+
+
+def _build(about: dict[str, Any], compile: bool, custom_objects: Any) -> Any:
+    dialect, compiled = _dialect(about["package"]), about["config"].pop("compile_config", None)
+    model = dialect.deserialize(about["config"], custom_objects)
+    layers = dialect.layers_in(model)
+    if len(layers) != len(about["layers"]):
+        raise ValueError(
+            f"The model was saved with {len(about['layers'])} layers, and now has {len(layers)}."
+        )
+    for layer, stored in zip(layers, about["layers"], strict=True):
+        if layer.trainable != stored["trainable"]:
+            layer.trainable = stored["trainable"]
+        if stored["own"]:
+            layer.load_own_variables(values.unpack(stored["own"].encode()))
+        if stored["assets"]:
+            with tempfile.TemporaryDirectory() as folder:
+                for name, content in stored["assets"].items():
+                    Path(folder, Path(name).name).write_bytes(base64.b64decode(content))
+                layer.load_assets(folder)
+    # Only now, since the optimizer is built for what is trainable.
+    if compile and compiled:
+        with dialect.api.saving.custom_object_scope(custom_objects or {}):
+            model.compile_from_config(compiled)
     return model
 
 
@@ -93,8 +135,8 @@ def _read_description(folder: Path, stage: int) -> dict[str, Any]:
 
 def _assign(model: Any, name: str, tensors: Mapping[str, Any], targets: Mapping[str, list[str]]) -> None:
     """Metrics start from nothing, as they do at each epoch."""
-    variables = {f"{name}/{place}": weight for place, weight in enumerate(model.weights)}
-    holders = {name}
+    variables = {key: each for key, each in keyed_variables(name, model).items() if "/metrics/" not in key}
+    holders = {name, *(key.rpartition("/")[0] for key in variables)}
     for attribute, optimizer in optimizers_of(model).items():
         holder = f"{name}.{attribute}"
         if holder in targets:
@@ -107,6 +149,7 @@ def _assign(model: Any, name: str, tensors: Mapping[str, Any], targets: Mapping[
     )
     for key, variable in variables.items():
         variable.assign(tensors[key])
+    finalize(model)
 
 
 def _dialect(package: str) -> Any:

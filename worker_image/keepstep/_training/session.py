@@ -206,6 +206,8 @@ class Session:
                 self.stage.leave()
             if self.stage and self.stage.left_early and self.team.rank == 0:
                 self.save(self.stage.result, can_resume=False)
+            if self.stage and self.journal.lacks_objective and not self.settings.has_evaluator:
+                self.say(f"No checkpoint is the best: {self.settings.options.objective!r} was never logged.")
             self.journal.flush()
             self.reporter.announce(Activity.EXITED, step=self.ledger.step)
         self.shelf.clear_scratch()

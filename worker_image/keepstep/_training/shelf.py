@@ -126,11 +126,11 @@ def score_file(checkpoint: Path) -> Path:
 
 
 def best_checkpoint(folder: Path) -> Path | None:
-    """By the evaluator's score, else by the trainers'. Of equals, the earliest."""
+    """By the better of the evaluator's score and the trainers'. Of equals, the earliest."""
     costs = {}
     for checkpoint in saved_checkpoints(folder):
         scores = (read_record(file, Score) for file in (score_file(checkpoint), checkpoint / SCORE))
-        cost = next((score.cost for score in scores if score and score.cost is not None), None)
+        cost = min((each.cost for each in scores if each and each.cost is not None), default=None)
         if cost is not None:
             costs[checkpoint] = cost
     return min(costs, key=costs.__getitem__, default=None)

@@ -14,13 +14,14 @@ import tensorflow as tf
 from keepstep._training import checkpoint, models, randomness
 from keepstep._training.checkpoint import Ledger, StageRecord
 from keepstep._training.inputs.feed import Feed
+from keepstep._training.inputs.pipeline import reshuffles
 from keepstep._training.inputs.source import Key, Source
 from keepstep._training.profiler import Profiler
 from keepstep._training.randomness import Purpose
 from keepstep._training.session import Session
 from keepstep._training.state import State, label
 from keepstep._training.tracing import Tracer
-from keepstep._training.upstream.core import seed_random_operations
+from keepstep._training.upstream.core import seed_random_operations, watch_datasets
 from keepstep.protocol.records import Activity
 
 CALLBACKS = "callbacks"
@@ -50,7 +51,7 @@ class Plan:
         held_out = self.validation and (self.validation.doubt or self.validation.doubt_if_reopened)
         for name, why in (("dataset", self.source and self.source.doubt), ("validation data", held_out)):
             if why:
-                return f"The {name} may not give the same batches after a restart: {why}."
+                return f"The {name} may not give the same batches each time: {why}."
         return None
 
 
@@ -149,6 +150,7 @@ class Stage:
         if self.is_latest:
             self._tracer.at_end(session.ledger.step, session.ledger.history)
         seed_random_operations(None)
+        watch_datasets(None)
         if self._feed:
             self._feed.settle()
         # The same on every worker, and whether this process trained the stage or only restored it.
@@ -188,10 +190,19 @@ class Stage:
         session.exactness.agree(doubt)
         self.is_open = True
         seed_random_operations(session.operation_seeds)
+        watch_datasets(self._on_dataset_opened)
         session.stopper.listen()  # again, in case the script has set a handler of its own since
         before = sum(each.step for each in session.ledger.stages[: self.number])
         total = self._plan.steps and max(before + self._plan.steps, session.ledger.step)
         session.reporter.announce(Activity.TRAINING, total_steps=total, inexact=session.ledger.inexact or "")
+
+    def _on_dataset_opened(self, dataset: Any) -> None:
+        if reshuffles(dataset):
+            self._session.exactness.doubt(
+                "A callback or the loop reads a shuffled dataset, which moves its shuffle on: give it one "
+                "that does not shuffle."
+            )
+            self._session.reporter.announce(Activity.TRAINING, inexact=self._session.ledger.inexact)
 
     def _warm_start(self, folder: Path, whole_state: bool) -> None:
         stages = Ledger.read(folder).stages

@@ -14,6 +14,7 @@ from keepstep._training.randomness import GENERATORS
 from keepstep._training.team import Team
 from keepstep._training.upstream import dialect_of
 
+_UNTRACKED = "attributes"
 _STREAMS = (SeedGenerator, tf.random.Generator)
 _VARIABLES = (keras.Variable, tf.Variable)
 
@@ -34,7 +35,8 @@ class State:
         self.plain_values({})  # so that what cannot be saved is refused before any training
         if team.replicas > 1 or team.coordinator:
             for key, variable in self.declared().items():
-                if not _in_scope(variable, team):
+                # Callbacks set such a variable, alike on all workers.
+                if f"/{_UNTRACKED}/" not in key and not _in_scope(variable, team):
                     raise ValueError(f"{key} must be created inside `with run.strategy.scope():`.")
 
     @property
@@ -94,16 +96,15 @@ class State:
         metrics = [each for each in self._objects.values() if _is(each, "metrics", "Metric")]
         found = [variable for each in metrics for variable in each.variables]
         found += [variable for each in self._layers() for variable in dialect_of(each).metric_variables(each)]
-        return _unique([*found, *filter(_sums_on_read, self.declared().values())])
+        return _unique([*found, *filter(sums_on_read, self.declared().values())])
 
     def statistics(self) -> list[Any]:
         """Variables that each replica moves on its own, like those of batch normalization."""
         found = [variable for each in self._layers() for variable in dialect_of(each).moving_statistics(each)]
         accumulators = set(map(id, self.accumulators()))
+        moving = (each for each in _unique(found) if id(each) not in accumulators)
         return [
-            each
-            for each in _unique(found)
-            if id(each) not in accumulators and _backing(each).dtype.is_floating
+            each for each in moving if _backing(each).dtype not in (tf.string, tf.complex64, tf.complex128)
         ]
 
     def streams(self) -> list[Any]:
@@ -155,6 +156,8 @@ class State:
         for key, variable in variables.items():
             for copy in self._team.copies(variable):
                 copy.assign(tensors[key])
+        for layer in self._layers():
+            finalize(layer)
 
     def _layers(self) -> list[Any]:
         return list(filter(_is_layer, self._objects.values()))
@@ -174,7 +177,12 @@ def keyed_variables(name: str, each: Any) -> dict[str, Any]:
     if isinstance(each, _VARIABLES):
         groups = {name: [each]}
     elif _is_layer(each):
-        groups = {name: each.weights, f"{name}/metrics": dialect_of(each).metric_variables(each)}
+        dialect = dialect_of(each)
+        groups = {
+            name: each.weights,
+            f"{name}/metrics": dialect.metric_variables(each),
+            f"{name}/{_UNTRACKED}": dialect.untracked_variables(each),
+        }
     elif _is_optimizer(each):
         groups = {name: dialect_of(each).optimizer_variables(each)}
     else:
@@ -198,9 +206,28 @@ def label(key: str, variable: Any) -> str:
 
 
 def optimizers_of(model: Any) -> dict[str, Any]:
-    """The one that it was compiled with, and any that a model with its own `train_step` keeps."""
-    attributes = vars(model) if is_model(model) else {}
-    return dict({id(each): (name, each) for name, each in attributes.items() if _is_optimizer(each)}.values())
+    """The one that it was compiled with, and any that it or its parts keep for their own `train_step`."""
+    found: dict[int, tuple[str, Any]] = {}
+    for number, part in enumerate(dialect_of(model).layers_in(model) if is_model(model) else ()):
+        for attribute, value in vars(part).items():
+            name = f"{number}.{attribute}" if number else attribute
+            inside = list(value.values()) if isinstance(value, dict) else value
+            held = (
+                {f"{name}.{i}": each for i, each in enumerate(inside)}
+                if isinstance(inside, (list, tuple))
+                else {name: value}
+            )
+            for key, each in held.items():
+                if _is_optimizer(each):
+                    found.setdefault(id(each), (key, each))
+    return dict(found.values())
+
+
+def finalize(layer: Any) -> None:
+    """After its weights were assigned. `Normalization`, for one, computes with a copy of them."""
+    for part in dialect_of(layer).layers_in(layer):
+        if hasattr(type(part), "finalize_state") and part.built and part.weights:
+            part.finalize_state()
 
 
 def keeps_own_state(each: Any) -> bool:
@@ -257,7 +284,7 @@ def _in_scope(variable: Any, team: Team) -> bool:
     return bool(team.strategy.extended.variable_created_in_scope(_backing(variable)))
 
 
-def _sums_on_read(variable: Any) -> bool:
+def sums_on_read(variable: Any) -> bool:
     on_read = _backing(variable).synchronization == tf.VariableSynchronization.ON_READ
     return bool(on_read and _backing(variable).aggregation == tf.VariableAggregation.SUM)
 

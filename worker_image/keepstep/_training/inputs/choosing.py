@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from keepstep._training.team import Team
 from keepstep._training.upstream import dialect_of
 
 _KERAS_BATCH_SIZE = 32
+DIFFERS = "the workers hold different data, so examples may be missed; shuffle and split it after init"
 
 
 class Data(NamedTuple):
@@ -47,6 +49,10 @@ class Data(NamedTuple):
 
 
 def keras_source(data: Data, team: Team, argument: str, batch_size: int | None, shuffle: bool) -> Source:
+    return _compared(_keras_source(data, team, argument, batch_size, shuffle), team, argument)
+
+
+def _keras_source(data: Data, team: Team, argument: str, batch_size: int | None, shuffle: bool) -> Source:
     size = require_whole("batch_size", _KERAS_BATCH_SIZE if batch_size is None else batch_size, 1)
     if _is_arrays(data.x):
         return Examples(Arrays(_arrays(data, argument), argument), size, shuffle, team)
@@ -60,9 +66,28 @@ def keras_source(data: Data, team: Team, argument: str, batch_size: int | None, 
 
 def loop_source(data: Any, team: Team, batch_size: int | None) -> Source:
     if brings_batches(data):
-        return _batched(data, team, "data", batch_size, shuffle=True)
+        return _compared(_batched(data, team, "data", batch_size, shuffle=True), team, "data")
     examples = Arrays(as_arrays(data, "data"), "data") if _is_arrays(data) else _indexable(data, "data")
-    return FullBatches(examples, require_whole("batch_size", batch_size, team.replicas), team)
+    return _compared(
+        FullBatches(examples, require_whole("batch_size", batch_size, team.replicas), team), team, "data"
+    )
+
+
+def _compared(source: Source, team: Team, argument: str) -> Source:
+    """Each worker takes its rows of what must be the same batches."""
+    if team.size == 1 or isinstance(source, Shards):
+        return source
+    sample = source.sample()
+    own = [source.identity, Batch(sample, length_of(sample, argument), 0).digest()]
+    identities, digests = zip(*map(json.loads, team.exchange(json.dumps(own).encode())), strict=True)
+    if any(each != identities[0] for each in identities):
+        raise ValueError(
+            f"Every worker must pass all of {argument}, but they have {identities}. To give each its own "
+            "part, pass a function that builds a shard."
+        )
+    if len(set(digests)) > 1:
+        source.doubt = DIFFERS
+    return source
 
 
 def brings_batches(data: Any) -> bool:

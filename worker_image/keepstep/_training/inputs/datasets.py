@@ -14,6 +14,7 @@ import tensorflow as tf
 from keepstep._training.inputs import pipeline
 from keepstep._training.inputs.source import Batch, Key, Source, length_of, share_of, spec_of
 from keepstep._training.team import Team
+from keepstep._training.upstream.core import watch_datasets
 
 _opened: WeakSet[Any] = WeakSet()
 
@@ -61,7 +62,9 @@ class GlobalBatches(Source):
     def _open(self, lap: int) -> Iterator[Any]:
         while self._lap < lap:
             self._leave_lap()
+            watcher = watch_datasets(None)  # this opening is one that a resumed run repeats
             self._iterator, self._lap = self._dataset.as_numpy_iterator(), self._lap + 1
+            watch_datasets(watcher)
         return self._iterator
 
     def _leave_lap(self) -> None:

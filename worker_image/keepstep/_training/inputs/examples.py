@@ -65,7 +65,7 @@ class Examples(Source):
         self.identity = {"examples": examples.length, "batch_size": batch_size, "shuffle": shuffle}
 
     def sample(self) -> Any:
-        return self._examples.take(np.arange(min(self._examples.length, 2)), ())
+        return self._examples.take(np.arange(min(self._examples.length, self._batch_size)), ())
 
     def read(self, key: Key, lap: int, start: int) -> Iterator[Batch]:
         order, size = self._order(key, lap), self._batch_size

@@ -20,10 +20,9 @@ _RANDOM = {
     "SampleDistortedBoundingBoxV2",
     "TruncatedNormal",
 }
-_RESHUFFLING = {"Shuffle", "Random"}
 # These make one iterator of their input, when their own is made.
 _DIRECT = {
-    *_RESHUFFLING,
+    *("Shuffle", "Random"),
     *("Batch", "ParallelBatch", "PaddedBatch", "Unbatch", "Map", "ParallelMap", "FlatMap", "Filter", "Zip"),
     *(
         "Interleave",
@@ -54,12 +53,14 @@ def doubt_about(dataset: Any) -> str | None:
     return None
 
 
+def reshuffles(dataset: Any) -> bool:
+    return any(map(core.dataset_reshuffles, _transformations(dataset)))
+
+
 def reshuffles_when_opened(dataset: Any) -> bool:
     """Whether making an iterator, without reading it, moves every shuffle on as a whole lap would."""
     return all(
-        core.dataset_kind(each) in _DIRECT
-        or not any(core.dataset_kind(earlier) in _RESHUFFLING for earlier in _transformations(each))
-        for each in _transformations(dataset)
+        core.dataset_kind(each) in _DIRECT or not reshuffles(each) for each in _transformations(dataset)
     )
 
 

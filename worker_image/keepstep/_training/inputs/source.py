@@ -99,7 +99,8 @@ def as_arrays(structure: Any, argument: str) -> Any:
                 f"{argument} must be NumPy arrays or tensors, alone or in a tuple, list or dict; "
                 f"it holds a {type(value).__name__}."
             )
-        return array
+        # As in Keras, a pandas Series is a column.
+        return array[:, None] if type(value).__name__ == "Series" and array.ndim == 1 else array
 
     return tf.nest.map_structure(convert, structure)
 

@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.data.ops import iterator_ops
 from tensorflow.python.distribute import distribute_lib, ps_values
 from tensorflow.python.ops import gen_random_ops
 
@@ -48,6 +49,36 @@ def dataset_operations(dataset: Any) -> set[str]:
     graphs = [each.function.graph.as_graph_def() for each in dataset._functions()]
     nested = [function.node_def for graph in graphs for function in graph.library.function]
     return {node.op for nodes in (*(graph.node for graph in graphs), *nested) for node in nodes}
+
+
+def dataset_reshuffles(dataset: Any) -> bool:
+    """Whether each new iterator of this one transformation has another order."""
+    if dataset_kind(dataset) == "Random":
+        return bool(getattr(dataset, "_rerandomize", False))
+    return dataset_kind(dataset) == "Shuffle" and dataset._reshuffle_each_iteration is not False
+
+
+_on_open: Callable[[Any], None] | None = None
+
+
+def watch_datasets(on_open: Callable[[Any], None] | None) -> Callable[[Any], None] | None:
+    """Have `on_open` told of each dataset that an iterator is made for. Returns the one told before."""
+    global _on_open
+    _wrap_iterators()
+    before, _on_open = _on_open, on_open
+    return before
+
+
+@cache
+def _wrap_iterators() -> None:
+    create = iterator_ops.OwnedIterator._create_iterator
+
+    def create_watched(iterator: Any, dataset: Any) -> Any:
+        if _on_open:
+            _on_open(dataset)
+        return create(iterator, dataset)
+
+    iterator_ops.OwnedIterator._create_iterator = create_watched
 
 
 def _each_of(shape: Any, parameter: Any) -> Any:

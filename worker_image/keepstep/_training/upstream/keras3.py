@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import keras
@@ -74,6 +75,9 @@ def tracing_layers() -> AbstractContextManager[Any]:
 
 def build_for(model: Any, batch: Any) -> None:
     """Create the weights of the model, its metrics and its optimizer, without running a step."""
+    x = keras.utils.unpack_x_y_sample_weight(batch)[0]
+    if isinstance(model, keras.Sequential) and not model.built and tf.is_tensor(x):
+        model(keras.KerasTensor(x.shape, x.dtype.name))  # a stateful layer cannot be built in the next call
     model._symbolic_build(data_batch=batch)
 
 
@@ -177,6 +181,32 @@ def losses_of_a_share(fraction: Callable[[], Any], part_of_all: Callable[[Any], 
             if hasattr(loss_module, name):
                 stack.enter_context(replaced(loss_module, name, lambda value: value))
         yield
+
+
+@contextmanager
+def output_losses_by_example(model: Any, rows: Callable[[], Any]) -> Iterator[None]:
+    """Keras weighs each output's loss by the batch's static size, which one graph for all sizes lacks."""
+
+    def update(metric: Any, value: Any, sample_weight: Any = None) -> None:
+        type(metric).update_state(metric, value, sample_weight=rows())
+
+    with ExitStack() as stack:
+        for metric in model._compile_loss.metrics if model._compile_loss else ():
+            stack.enter_context(replaced(metric, "update_state", partial(update, metric)))
+        yield
+
+
+def in_order(model: Any, logs: dict[str, Any]) -> Any:
+    """As `evaluate` returns them: a list, or a single one by itself."""
+    return model._flatten_metrics_in_order(logs)
+
+
+def untracked_variables(layer: Any) -> list[Any]:
+    """TensorFlow's own variables in attributes, which `weights` leaves out."""
+    held = [
+        value for each in layers_in(layer) for value in vars(each).values() if isinstance(value, tf.Variable)
+    ]
+    return [variable for variable in held if variable.shape.is_fully_defined()]
 
 
 def serialize(model: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 from tensorflow.python.autograph.core import ag_ctx
+from tf_keras.src.engine import training
 from tf_keras.src.saving.serialization_lib import ObjectSharingScope
 from tf_keras.src.utils import losses_utils
 
@@ -110,6 +111,18 @@ def losses_of_a_share(fraction: Callable[[], Any], part_of_all: Callable[[Any], 
         replaced(losses_utils, "scale_loss_for_distribution", lambda value: value),
     ):
         yield
+
+
+def output_losses_by_example(model: Any, rows: Callable[[], Any]) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
+def in_order(model: Any, logs: dict[str, Any]) -> Any:
+    return training.flatten_metrics_in_order(logs, model.metrics_names)
+
+
+def untracked_variables(layer: Any) -> list[Any]:
+    return []
 
 
 def serialize(model: Any) -> Any:
