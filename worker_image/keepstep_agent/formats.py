@@ -20,8 +20,11 @@ Files = Mapping[str, os.stat_result]
 
 STATE_FILE = "checkpoint"
 _BUNDLE = re.compile(r"(.*)\.(index|meta|data-[0-9]{5}-of-([0-9]{5}))")
+_NUMBERED = re.compile(r"-([0-9]+)$")
 # TensorFlow's drafts, a non-chief's throw-away folder, and BackupAndRestore's spare copy.
-_TRANSIENT = re.compile(r"_temp(_[0-9a-f]+)?/|\.tmp[0-9a-f]*$|\.tempstate[0-9]+$|(^|/)workertemp_|\.bkp$")
+_TRANSIENT = re.compile(
+    r"_temp(_[0-9a-f]+)?/part-|\.tmp[0-9a-f]*$|\.tempstate[0-9]+$|(^|/)workertemp_|\.bkp$"
+)
 _BACKUP_WEIGHTS, _BACKUP_METADATA = "latest.weights.h5", "training_metadata.json"
 # Parsing more would take more memory than the agent has.
 _MAX_TEXT = 2 << 20
@@ -33,9 +36,11 @@ class IncompleteError(Exception):
 
 
 def is_transient(path: str, files: Files) -> bool:
-    """Whether it is a draft, or tensors that a `checkpoint` file decides about."""
-    in_managed_folder = posixpath.join(posixpath.dirname(path), STATE_FILE) in files
-    return bool(_TRANSIENT.search(path) or (in_managed_folder and _BUNDLE.fullmatch(path)))
+    """Whether it is a draft, or numbered tensors that their folder's `checkpoint` file has seen."""
+    state, bundle = files.get(posixpath.join(posixpath.dirname(path), STATE_FILE)), _BUNDLE.fullmatch(path)
+    if state and bundle and _NUMBERED.search(bundle[1]):
+        return files[path].st_mtime_ns <= state.st_mtime_ns
+    return bool(_TRANSIENT.search(path))
 
 
 def select(folder: Path, files: Files, *, origin: Path | None = None) -> tuple[list[str], int]:
@@ -49,7 +54,7 @@ def select(folder: Path, files: Files, *, origin: Path | None = None) -> tuple[l
         if name == STATE_FILE:
             prefix = _named_prefix(folder, path, origin or folder)
             chosen += [path, *_bundle(prefix, files)]
-            steps += map(int, re.findall(r"-([0-9]+)$", prefix))
+            steps += map(int, _NUMBERED.findall(prefix))
         elif name.endswith(".json") and files[path].st_size > _MAX_TEXT:
             continue
         elif is_whole := _CHECKS.get(posixpath.splitext(name)[1]):

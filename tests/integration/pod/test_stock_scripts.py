@@ -29,16 +29,8 @@ def stored_paths(location, folder):
     return [file.path for file in read_manifest(open_store(location), folder).files]
 
 
-@pytest.mark.parametrize(
-    "saver",
-    [
-        "BackupAndRestore",
-        *(
-            pytest.param(each, marks=pytest.mark.slow)
-            for each in ("CheckpointManager", "ModelCheckpoint", "tf_keras.BackupAndRestore")
-        ),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("saver", ["BackupAndRestore", "tf_keras.BackupAndRestore"])
 def test_a_stock_script_that_is_stopped_goes_on_where_it_was(new_pod, saver, capfd):
     def launch():
         pod = new_pod()

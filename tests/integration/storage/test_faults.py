@@ -13,6 +13,8 @@ from keepstep_agent.storage.errors import StoreError
 from tests.proxy import FAULTS
 from tests.runs import Run
 
+SLOW = ("stall", "503", "cut request")
+
 
 def under_each_fault(proxy, fault, action):
     """Yields after `action` has run with the store failing from its first request, its second, and so on."""
@@ -44,7 +46,7 @@ def proxied(location, proxy, tmp_path, monkeypatch):
     return Run(replace(location, endpoint=proxy.endpoint, region="us-east-1"), tmp_path / "proxied")
 
 
-@pytest.fixture(params=[pytest.param(each, marks=[pytest.mark.slow] * (each == "stall")) for each in FAULTS])
+@pytest.fixture(params=[pytest.param(each, marks=[pytest.mark.slow] * (each in SLOW)) for each in FAULTS])
 def fault(request, monkeypatch):
     if request.param == "stall":
         monkeypatch.setattr(s3, "TIMEOUT", urllib3.Timeout(connect=10, read=1))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keepstep_agent.formats import IncompleteError, select
+from keepstep_agent.formats import IncompleteError, is_transient, select
 from keepstep_agent.storage.files import list_files
 
 
@@ -83,3 +83,14 @@ def test_only_the_tensors_that_the_checkpoint_file_names_count(tmp_path, absolut
     os.remove(f"{latest}.data-00000-of-00001")
     with pytest.raises(IncompleteError):
         selected(tmp_path)
+
+
+def test_only_superseded_tensors_are_passed_over_without_a_word(tmp_path):
+    checkpoint = tf.train.Checkpoint(v=tf.Variable(1))
+    for prefix in ("best", "my_temp/weights"):
+        checkpoint.write(str(tmp_path / prefix))
+    for _ in range(2):
+        checkpoint.save(str(tmp_path / "ckpt"))
+    files = list_files(tmp_path)
+    indexes = [path for path in files if path.endswith(".index") and not is_transient(path, files)]
+    assert indexes == ["best.index", "my_temp/weights.index"]
