@@ -69,18 +69,25 @@ def test_a_resume_gets_the_newest_or_an_error_and_never_an_older_one(direct, pro
     direct.commit(1, 10)
     direct.commit(1, 20)
     for number, resumed in under_each_fault(proxy, fault, lambda n: proxied.resume(n + 1)):
-        # None, which counts as True here, asks to be called again.
         assert resumed in (False, True, "1:20")
-        assert proxied.resume(number + 1) == direct.resume(number + 1, leader=False) == "1:20"
+        # A stalled claim may arrive just now and win the race, after which the agent asks again.
+        again = proxied.resume(number + 1) or proxied.resume(number + 1)
+        assert again == direct.resume(number + 1, leader=False) == "1:20"
 
 
-def test_a_prune_that_is_cut_off_damages_nothing(direct, proxied, proxy, fault):
-    def prune(_):
-        direct.commit(1, 10)
-        proxied.prune(direct.commit(1, 20))
+def test_a_prune_that_is_cut_off_damages_nothing(location, proxy, fault, tmp_path):
+    def run(number, endpoint=location.endpoint):
+        return Run(
+            replace(location, url=f"{location.url}-{number}", endpoint=endpoint, region="us-east-1"), tmp_path
+        )
 
-    for _ in under_each_fault(proxy, fault, prune):
-        for step in direct.steps():
-            assert direct.store.read(f"{CheckpointId(1, step).folder}/weights") == b"1:%d" % step
-        assert 20 in direct.steps()
+    def prune(number):
+        run(number).commit(1, 10)
+        run(number, proxy.endpoint).prune(run(number).commit(1, 20))
+
+    for number, _ in under_each_fault(proxy, fault, prune):
+        direct = run(number)
+        # The files before the manifests, since a stalled deletion may arrive at any time.
+        files = {step: direct.store.read(f"{CheckpointId(1, step).folder}/weights") for step in (10, 20)}
+        assert [files[step] for step in direct.steps()] in ([b"1:10", b"1:20"], [b"1:20"])
     assert direct.store.children("checkpoints") == ["000001-000000000020"]
