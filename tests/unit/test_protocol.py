@@ -14,15 +14,18 @@ def test_launcher_and_protocol_need_only_the_standard_library():
 
 
 def test_the_public_surface_is_deliberate():
-    assert keepstep.__all__ == ["Run", "init"]
+    assert keepstep.__all__ == ["Run", "init", "load"]
     public = [name for name in dir(keepstep.Run) if not name.startswith("_")]
     assert public == [
+        "cache",
         "evaluate",
+        "export",
         "fit",
         "is_leader",
         "log",
         "parameters",
         "rank",
+        "role",
         "steps",
         "strategy",
         "world_size",

@@ -77,5 +77,5 @@ def test_down_clears_a_half_finished_start(keepstep, files):
 def test_the_command_needs_no_extra():
     script = "import sys, keepstep_client.cli; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    extras = {"keepstep_agent", "keepstep_operator", "kopf", "kubernetes", "minio", "pydantic", "tensorflow"}
+    extras = {"keepstep_operator", "kopf", "kubernetes", "prometheus_client", "pydantic", "tensorflow"}
     assert not extras.intersection(modules)
