@@ -173,6 +173,11 @@ def test_default_storage_reaches_the_operator(release, values, storage):
         (["storage.secretName=s3"], "storage.url is empty"),
         (["storage.url=gs://team", "storage.secretName=s3"], "/storage/url"),
         (["storage.url=s3://team", "storage.secretName=s3", "storage.endpoint=s3:9000"], "/storage/endpoint"),
+        (["storage.url=s3://team/a+b", "storage.secretName=s3"], "/storage/url"),
+        (
+            ["storage.url=s3://team", "storage.secretName=s3", "storage.endpoint=http://s3:9o"],
+            "/storage/endpoint",
+        ),
         ([MINIO, "minio.bucket=Not_A_Bucket"], "/minio/bucket"),
         (["minio.enable=true"], "'enable' not allowed"),
     ],

@@ -995,7 +995,7 @@ spec:
                         description: The S3 server's URL. Without it, Amazon S3.
                         x-kubernetes-validations:
                         - message: must look like https://host or http://host:port, without a path
-                          rule: self.matches('^https?://[^/@?# ]+/?$')
+                          rule: self.matches('^https?://([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:]+[]])(:[0-9]{1,5})?/?$')
                       region:
                         maxLength: 63
                         type: string
@@ -1038,7 +1038,7 @@ spec:
                             description: The STS server's URL. Without it, Amazon's.
                             x-kubernetes-validations:
                             - message: must look like https://host or http://host:port, without a path
-                              rule: self.matches('^https?://[^/@?# ]+/?$')
+                              rule: self.matches('^https?://([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:]+[]])(:[0-9]{1,5})?/?$')
                         required:
                         - roleArn
                         type: object
@@ -1145,7 +1145,7 @@ spec:
                         description: The S3 server's URL. Without it, Amazon S3.
                         x-kubernetes-validations:
                         - message: must look like https://host or http://host:port, without a path
-                          rule: self.matches('^https?://[^/@?# ]+/?$')
+                          rule: self.matches('^https?://([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:]+[]])(:[0-9]{1,5})?/?$')
                       region:
                         maxLength: 63
                         type: string
@@ -1188,7 +1188,7 @@ spec:
                             description: The STS server's URL. Without it, Amazon's.
                             x-kubernetes-validations:
                             - message: must look like https://host or http://host:port, without a path
-                              rule: self.matches('^https?://[^/@?# ]+/?$')
+                              rule: self.matches('^https?://([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:]+[]])(:[0-9]{1,5})?/?$')
                         required:
                         - roleArn
                         type: object
@@ -1466,7 +1466,7 @@ spec:
                         description: The S3 server's URL. Without it, Amazon S3.
                         x-kubernetes-validations:
                         - message: must look like https://host or http://host:port, without a path
-                          rule: self.matches('^https?://[^/@?# ]+/?$')
+                          rule: self.matches('^https?://([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:]+[]])(:[0-9]{1,5})?/?$')
                       region:
                         maxLength: 63
                         type: string
@@ -1508,7 +1508,7 @@ spec:
                             description: The STS server's URL. Without it, Amazon's.
                             x-kubernetes-validations:
                             - message: must look like https://host or http://host:port, without a path
-                              rule: self.matches('^https?://[^/@?# ]+/?$')
+                              rule: self.matches('^https?://([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:]+[]])(:[0-9]{1,5})?/?$')
                         required:
                         - roleArn
                         type: object
@@ -1701,7 +1701,7 @@ spec:
                     description: The S3 server's URL. Without it, Amazon S3.
                     x-kubernetes-validations:
                     - message: must look like https://host or http://host:port, without a path
-                      rule: self.matches('^https?://[^/@?# ]+/?$')
+                      rule: self.matches('^https?://([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:]+[]])(:[0-9]{1,5})?/?$')
                   region:
                     maxLength: 63
                     type: string
@@ -1742,7 +1742,7 @@ spec:
                         description: The STS server's URL. Without it, Amazon's.
                         x-kubernetes-validations:
                         - message: must look like https://host or http://host:port, without a path
-                          rule: self.matches('^https?://[^/@?# ]+/?$')
+                          rule: self.matches('^https?://([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:]+[]])(:[0-9]{1,5})?/?$')
                     required:
                     - roleArn
                     type: object

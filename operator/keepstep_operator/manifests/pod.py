@@ -47,7 +47,7 @@ def build_pod(job: TrainingJob, slot: Slot, attempt: int) -> Json:
     trainer = _find_trainer(spec["containers"])
     has_launcher = job.spec.launcher == "Auto" and bool(trainer.get("command"))
 
-    shared = _pod_variables(job, slot, attempt)
+    shared = {**_pod_variables(job, slot, attempt), names.REPORT_BYTES: _report_bytes(spec)}
     _extend_trainer(trainer, job, slot, shared)
     if has_launcher:
         _wrap_command(trainer)
@@ -59,6 +59,8 @@ def build_pod(job: TrainingJob, slot: Slot, attempt: int) -> Json:
     spec.update(restartPolicy="Never", hostname=name, subdomain=job.metadata.name)
     access = access_for(job, warm_start=slot != naming.EVALUATOR)
     spec["volumes"] = [*spec.get("volumes", []), *_VOLUMES, *access.volumes]
+    for container in spec.get("initContainers", []):
+        container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
     # Last, so that the sidecar of a service mesh is up before the agent needs the network.
     agent = _agent(job, slot, shared, access, _agent_user(spec, trainer), has_launcher)
     spec["initContainers"] = [*spec.get("initContainers", []), agent]
@@ -94,6 +96,12 @@ def _first_assignment(job: TrainingJob, slot: Slot, attempt: int) -> Assignment:
     if slot == naming.EVALUATOR:
         return Assignment(attempt, Action.START, cluster_by_name(job))
     return Assignment(attempt, Action.PREPARE)
+
+
+def _report_bytes(spec: Json) -> int:
+    """With room for the agent, and for the two containers that a service mesh adds."""
+    containers = len(spec["containers"]) + len(spec.get("initContainers", [])) + 3
+    return min(folder.REPORT_BYTES, folder.POD_REPORT_BYTES // containers)
 
 
 def _find_trainer(containers: list[Json]) -> Json:
@@ -155,6 +163,7 @@ def _agent(job: TrainingJob, slot: Slot, shared: Json, access: Access, user: int
         "image": job.status.agent_image,
         "command": ["python", "-m", "keepstep_agent"],
         "restartPolicy": "Always",
+        "terminationMessagePolicy": "FallbackToLogsOnError",
         "env": [*env, *access.secret_variables],
         "ports": [{"name": "keepstep", "containerPort": names.AGENT_PORT}],
         # It holds the trainer back for as long as the peers and the restore may take.

@@ -17,13 +17,16 @@ def check_storage(
     job: TrainingJob, observed: Observed, pods: Mapping[Slot, Pod], decision: Decision, now: datetime
 ) -> None:
     reports = [report for pod in pods.values() if (report := observed.report_of(pod))]
+    # An earlier attempt's last upload holds this one back.
+    saving = (observed.report_of(pod) for pod in observed.trainers if not (pod.ended or pod.gone))
+    errors = (report.storage_error for report in (*reports, *saving) if report)
     if job.status.storage is None:
         works, reason = False, Reason.NO_STORAGE
         message = (
             "Nothing is saved, and a restart begins at step 0: set spec.checkpoints.storage, "
             "or install Keepstep with a default storage."
         )
-    elif error := next((report.storage_error for report in reports if report.storage_error), None):
+    elif error := next(filter(None, errors), None):
         works, reason, message = False, Reason.STORAGE_ERROR, error
     elif any(report.skipped for report in reports):
         works, reason = True, Reason.STORAGE_SLOW

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from keepstep.protocol.names import EXIT_PEER_LOST, EXIT_STOPPED
 from keepstep.protocol.records import Outcome, Report, outcome_of
 from keepstep_operator.manifests.naming import Slot
 from keepstep_operator.planning.pods import Exit, Pod
@@ -49,10 +50,13 @@ def finished(pod: Pod) -> bool:
     """Whether the script ran to its end and all that it saved is stored. The pod's phase proves neither."""
     if pod.exit is None or pod.exit.code != 0:
         return False
-    if pod.has_launcher:
-        return pod.launcher_report is not None and pod.launcher_report.outcome == Outcome.FINISHED
-    report = pod.agent_report
     told_to_stop = pod.deleted or pod.disruption is not None or pod.verdict is not None
+    if pod.has_launcher:
+        if (last := pod.launcher_report) is None or last.outcome != Outcome.FINISHED:
+            return False
+        # A preStop hook can end a script before the launcher hears of it. Only the library would know.
+        return last.activity is not None or not told_to_stop
+    report = pod.agent_report
     return bool(report and report.stored and outcome_of(0, report.activity, told_to_stop) == Outcome.FINISHED)
 
 
@@ -124,9 +128,11 @@ def _loss(pod: Pod) -> tuple[Cause, str] | None:
 
 def _fault(pod: Pod) -> tuple[Cause, str] | None:
     """The ways in which a pod ends by itself."""
-    if not pod.ended:
-        return None
     end = pod.exit
+    # A sidecar can keep a pod running long after its trainer has failed. What may be only a symptom waits
+    # for the agent's report.
+    if not pod.ended and (end is None or end.code in (0, EXIT_STOPPED, EXIT_PEER_LOST)):
+        return None
     if pod.verdict:
         return Cause.ERROR, f"failed ({pod.verdict.reason}: {pod.verdict.message})"
     if end is None:
@@ -135,7 +141,10 @@ def _fault(pod: Pod) -> tuple[Cause, str] | None:
         return Cause.OOM_KILLED, "ran out of memory and needs a higher limit"
     outcome = _outcome(pod, end)
     if outcome == Outcome.STOPPED:
-        return Cause.TERMINATED, "stopped on a SIGTERM that did not come from Kubernetes"
+        return (
+            Cause.TERMINATED,
+            "stopped on a SIGTERM although its pod was to stay, as after a failed liveness probe",
+        )
     if outcome == Outcome.PEER_LOST:
         return Cause.PEER_LOST, "lost contact with a peer"
     if outcome == Outcome.FINISHED:

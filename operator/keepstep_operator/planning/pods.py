@@ -113,7 +113,7 @@ def read_pod(pod: Json) -> Pod | None:
         phase=status.get("phase", "Pending"),
         verdict=_remark(status),
         disruption=_remark(disruption) if disruption.get("status") == "True" else None,
-        waiting=_waiting(conditions, states),
+        waiting=_agent_crash(inits) or _waiting(conditions, states),
         deletion_deadline=_time(metadata.get("deletionTimestamp")),
         node_lost=_node_lost(conditions, spec),
         has_containers=bool(states),
@@ -131,6 +131,15 @@ def _agent_report(inits: list[Json]) -> Report | None:
     return parse_report(_message(agent.get("state", {}))) or (
         earlier if earlier and earlier.refusal else None
     )
+
+
+def _agent_crash(inits: list[Json]) -> Remark | None:
+    agent = next((each for each in inits if each["name"] == naming.AGENT_CONTAINER), {})
+    crash = _exit(naming.AGENT_CONTAINER, agent.get("lastState", {}))
+    if crash is None or agent.get("started") or parse_report(crash.message):
+        return None
+    last_line = crash.message.strip().rpartition("\n")[2] or crash.reason
+    return Remark("AgentCrashed", f"its agent exited with code {crash.code} ({last_line[:MAX_MESSAGE]})")
 
 
 def _action(annotations: Json) -> str | None:

@@ -1,10 +1,12 @@
 """Reads a pod's report. It comes from the user's pod, so nothing in it is taken on trust."""
 
+import json
 import math
 import re
 from dataclasses import replace
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
+from pydantic_core import from_json
 
 from keepstep.protocol.folder import REPORTED_METRICS
 from keepstep.protocol.records import MAX_METRIC_NAME, Report
@@ -24,8 +26,8 @@ def parse_report(text: str | bytes | None) -> Report | None:
     if not text or len(text) > MAX_REPORT_BYTES:
         return None
     try:
-        report = _REPORT.validate_json(text)
-    except ValidationError:
+        report = _REPORT.validate_json(text if isinstance(text, bytes) else _mended(text))
+    except ValueError:
         return None
     steps = (report.step, report.total_steps, report.resumed_step)
     times = (report.first_step_time, report.last_step_time, report.ended_at)
@@ -43,6 +45,18 @@ def parse_report(text: str | bytes | None) -> Report | None:
         best_metric=report.best_metric[:MAX_METRIC_NAME],
         outputs={kind: path for kind, path in report.outputs.items() if _PATH_IN_RUN.fullmatch(path)},
     )
+
+
+def _mended(message: str) -> str:
+    """What is whole of a termination message whose end the kubelet may have cut off."""
+    try:
+        from_json(message)
+    except ValueError:
+        fields = from_json(message, allow_partial="trailing-strings")
+        if isinstance(fields, dict) and len(fields) > 1:
+            # The last may be half a number. Half a log is still of use.
+            return json.dumps(fields if "log_tail" in fields else dict(list(fields.items())[:-1]))
+    return message
 
 
 def _is_finite(text: str) -> bool:

@@ -6,15 +6,19 @@ from pydantic import ConfigDict, Field
 
 from keepstep_operator.resource.base import Model, rule, rules
 
+# The chart's values schema repeats these, since status would refuse a default storage that broke them.
+S3_URL = "s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[A-Za-z0-9_=-][A-Za-z0-9_.=-]*)*/?"
+ENDPOINT = "https?://([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:]+[]])(:[0-9]{1,5})?/?"
+
 _S3_URL = rules(
     rule(
-        "self.matches('^s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[A-Za-z0-9_=-][A-Za-z0-9_.=-]*)*/?$')",
+        f"self.matches('^{S3_URL}$')",
         "must look like s3://bucket or s3://bucket/prefix, in letters, digits and _.=-",
     )
 )
 _ENDPOINT = rules(
     rule(
-        "self.matches('^https?://[^/@?# ]+/?$')",
+        f"self.matches('^{ENDPOINT}$')",
         "must look like https://host or http://host:port, without a path",
     )
 )

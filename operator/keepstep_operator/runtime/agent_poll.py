@@ -34,14 +34,18 @@ async def poll_agents(cache: Cache) -> None:
 
 
 def _worth_asking(observed: Observed) -> list[Pod]:
-    """Leader and evaluator speak for the job; the others only until they have restored."""
+    """Leader and evaluator speak for the job; the others while they restore, or may be the one that saves."""
 
-    def restored(pod: Pod) -> bool:
+    def in_between(pod: Pod) -> bool:
         report = observed.live_reports.get(pod.uid)
-        return report is not None and report.resumed_step is not None
+        return (
+            report is not None
+            and report.resumed_step is not None
+            and pod.attempt == observed.job.status.attempt
+        )
 
     alive = (pod for pod in observed.pods if pod.ip and not (pod.terminal or pod.gone))
-    return [pod for pod in alive if pod.slot in (leader(observed.job), EVALUATOR) or not restored(pod)]
+    return [pod for pod in alive if pod.slot in (leader(observed.job), EVALUATOR) or not in_between(pod)]
 
 
 async def ask(session: aiohttp.ClientSession, url: str) -> Report | None:

@@ -113,7 +113,9 @@ def test_an_agents_refusal_ends_the_attempt_with_its_words(launcher, refusal, ph
     if launcher == "Auto":
         world.exit(W0, 1, "Failed", refusal=refusal, storage_error="Why.")
     else:
-        ended = {"terminated": {"message": Report(refusal=refusal, storage_error="Why.").to_json()}}
+        ended = {
+            "terminated": {"exitCode": 1, "message": Report(refusal=refusal, storage_error="Why.").to_json()}
+        }
         agent = {"name": "keepstep-agent", "state": {"waiting": {}}, "lastState": ended}
         world.pods[W0]["status"]["initContainerStatuses"] = [agent]
     world.step()

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
 import threading
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from keepstep.protocol import names
@@ -21,7 +22,8 @@ NOT_RESUMABLE = "not-resumable"
 # A file in a checkpoint, with the `Score` that the trainers measured at its step.
 SCORE = "score.json"
 
-# The kubelet keeps 4 KiB of a termination message, and less in a pod of more than three containers.
+# The kubelet keeps 4 KiB of a termination message, and shares 12 KiB among a pod's containers.
+POD_REPORT_BYTES = 12 * 1024
 REPORT_BYTES = 3000
 REPORTED_METRICS = 12
 REPORTED_SENTENCE = 300
@@ -132,11 +134,12 @@ def read_assignment() -> Assignment | None:
 
 
 def write_termination_message(report: Report) -> None:
-    """Leave the report for the operator, shortened so that the kubelet's cut cannot break its JSON."""
-    while len(report.to_json().encode()) > REPORT_BYTES:
-        if len(report.log_tail) > REPORT_BYTES:
-            report = replace(report, log_tail=report.log_tail[-REPORT_BYTES:])
-        elif report.metrics and len(report.log_tail) < REPORT_BYTES // 3:
+    """Leave the report for the operator. The log loses its start here: the kubelet would cut its end."""
+    room = int(os.environ.get(names.REPORT_BYTES, REPORT_BYTES))
+    while len(_verdict_first(report).encode()) > room:
+        if len(report.log_tail) > room:
+            report = replace(report, log_tail=report.log_tail[-room:])
+        elif report.metrics and len(report.log_tail) < room // 3:
             report = replace(report, metrics={})
         elif report.log_tail:
             report = replace(report, log_tail=report.log_tail[len(report.log_tail) // 20 + 1 :])
@@ -148,7 +151,15 @@ def write_termination_message(report: Report) -> None:
                 warning=_clipped(report.warning),
             )
             break
-    Path(os.environ[names.REPORT_FILE]).write_text(report.to_json(), encoding="utf-8")
+    Path(os.environ[names.REPORT_FILE]).write_text(_verdict_first(report), encoding="utf-8")
+
+
+def _verdict_first(report: Report) -> str:
+    """A webhook may add more containers than the operator reckoned with, so the end may be cut off."""
+    fields, defaults = asdict(report), asdict(Report())
+    order = dict.fromkeys(("activity", "refusal", "outcome", "stored", "ended_at", "checkpoint", *fields))
+    said = {name: fields[name] for name in order if fields[name] != defaults[name]}
+    return json.dumps(said, separators=(",", ":"), ensure_ascii=False)
 
 
 def _clipped(text: str | None) -> str | None:
