@@ -1,6 +1,7 @@
 """What comes out of a run: the best checkpoint, the exported model, and `keepstep.load`."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -170,3 +171,21 @@ def test_a_loaded_checkpoint_has_what_its_layers_were_adapted_to(restart, tmp_pa
     loaded = keepstep.load(tmp_path, custom_objects={"Pretrained": Pretrained})
     assert [run.evaluate(loaded, x, X, verbose=0)] == logged
     assert state_of(loaded) == state_of(model)
+
+
+def test_a_tf_keras_loop_resumes_and_its_checkpoint_loads(restart, tmp_path):
+    import tf_keras
+
+    def train(steps):
+        run, layers = restart(), tf_keras.layers
+        model = tf_keras.Sequential([layers.Input((2,)), layers.BatchNormalization(), layers.Dropout(0.3)])
+        model.compile(tf_keras.optimizers.Adam(0.1), "mse", metrics=["mae"])
+        run.fit(model, X, X, verbose=0, export=False)
+        for _, batch in run.steps(steps, data=(X, X), batch_size=4, state={"model": model}):
+            model.train_step(batch)
+        return state_of(model)
+
+    calm = train(6)
+    assert state_of(keepstep.load(tmp_path)) == calm
+    shutil.rmtree(tmp_path)
+    assert train(3) != calm == train(6)

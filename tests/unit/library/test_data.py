@@ -88,6 +88,22 @@ def test_workers_that_hold_different_data_are_noticed():
         source_beside(np.arange(5))
 
 
+def test_a_py_datasets_hooks_are_called_once_for_each_lap():
+    calls = []
+
+    class Hooked(keras.utils.PyDataset):
+        num_batches = 1
+        __getitem__ = staticmethod(np.ones)
+        on_epoch_begin = staticmethod(lambda: calls.append("begin"))
+        on_epoch_end = staticmethod(lambda: calls.append("end"))
+
+    source = keras_source(Data(Hooked()), team(1), "x", None, False)
+    source.settle(KEY, 2)
+    list(source.read(KEY, 2, 1))
+    source.settle(KEY, 3)
+    assert calls == ["begin", "end"] * 3
+
+
 def test_a_series_is_a_column():
     series = type("Series", (), {"__array__": lambda *_, **__: np.arange(3)})()
     assert keras_source(Data(series), team(1), "x", 3, False).sample()[0].shape == (3, 1)

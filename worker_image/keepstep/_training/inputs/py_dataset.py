@@ -24,7 +24,7 @@ class NumberedBatches(Source):
             raise ValueError(f"{argument} has no batches.")
         self.endless = self.batches is None
         self.identity = {"batches": self.batches, "shuffle": shuffle}
-        self._begun = 0
+        self._hooks_called = 0
 
     def sample(self) -> Any:
         return self._load(0, ())
@@ -40,7 +40,7 @@ class NumberedBatches(Source):
         return tf.nest.map_structure(common, *(self._load(number, ()) for number in numbers))
 
     def read(self, key: Key, lap: int, start: int) -> Iterator[Batch]:
-        self._begin(key, lap + 1)
+        self._call_hooks(key, 2 * lap + 1)
         position = self._position(key, lap)
         numbers: Iterable[int] = count(start) if self.batches is None else range(start, self.batches)
         if self._shuffle and self.batches:
@@ -49,20 +49,16 @@ class NumberedBatches(Source):
             yield share_of(self._load(number, position), self._team, f"each batch of {self._argument}")
 
     def settle(self, key: Key, laps: int) -> None:
-        self._begin(key, laps)
-        self._hook("on_epoch_end", key)
+        self._call_hooks(key, 2 * laps)
 
-    def _begin(self, key: Key, laps: int) -> None:
+    def _call_hooks(self, key: Key, wanted: int) -> None:
         """The hooks often shuffle in place, so a new process calls them for the laps that it skips too."""
-        while self._begun < laps:
-            self._hook("on_epoch_end", key)
-            self._begun += 1
-            self._hook("on_epoch_begin", key)
-
-    def _hook(self, name: str, key: Key) -> None:
-        if self._begun and hasattr(self._items, name):
-            randomness.reseed(Purpose.NEW_LAP, *self._position(key, self._begun - 1), len(name))
-            getattr(self._items, name)()
+        for number in range(self._hooks_called, wanted):
+            lap, ends = divmod(number, 2)
+            if hook := getattr(self._items, "on_epoch_end" if ends else "on_epoch_begin", None):
+                randomness.reseed(Purpose.NEW_LAP, *self._position(key, lap), ends)
+                hook()
+            self._hooks_called = number + 1
 
     def _position(self, key: Key, lap: int) -> tuple[int, int]:
         return key.seed, key.origin + lap * (self.batches or 1)
