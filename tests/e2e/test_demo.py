@@ -66,7 +66,7 @@ def test_the_operator_is_a_pod_under_the_charts_service_account(kubectl, demo):
     )
     account = kubectl.get("serviceaccount", "-n", "keepstep-system", operator["spec"]["serviceAccountName"])
     assert account["metadata"]["labels"]["app.kubernetes.io/managed-by"] == "Helm"
-    assert "default/fashion: All workers finished" in kubectl(
+    assert "default/fashion: Training finished" in kubectl(
         "logs", "-n", "keepstep-system", operator["metadata"]["name"]
     )
 

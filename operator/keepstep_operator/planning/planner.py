@@ -52,7 +52,8 @@ def plan(observed: Observed, settings: Settings, now: datetime) -> Decision:
         pods = _current_pods(status, observed)
         waiting = awaited or bring_up(job, observed, pods, uploading, decision, now)
         remark = waiting or Remark(Reason.STARTED, "All workers run.")
-        set_condition(status, ConditionType.RUNNING, waiting is None, remark.reason, remark.message, now)
+        runs = remark.reason in (Reason.STARTED, Reason.FINISHING)
+        set_condition(status, ConditionType.RUNNING, runs, remark.reason, remark.message, now)
     if not is_over(status):
         evaluator.tend_evaluator(job, observed, decision, now)
         _succeed_if_done(job, decision, now)

@@ -50,6 +50,7 @@ class Reason(StrEnum):
     STARTED = "Started"
     RESUMED = "Resumed"
     RESTARTING = "Restarting"
+    FINISHING = "Finishing"
     FINISHED = "Finished"
     BACKOFF_LIMIT_EXCEEDED = "BackoffLimitExceeded"
     NO_STORAGE = "NoStorage"

@@ -53,7 +53,7 @@ def bring_up(
             return _starting(pod)
     if all(pod.exit for pod in pods.values()) and (held := [p.slot for p in pods.values() if not p.ended]):
         cause = "its last upload is under way, or a sidecar that is no init container keeps the pod running"
-        return Remark(Reason.STOPPING, f"{held[0]} has exited, but {cause}.")
+        return Remark(Reason.FINISHING, f"{held[0]} has exited, but {cause}.")
     return None
 
 

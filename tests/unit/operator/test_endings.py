@@ -66,7 +66,7 @@ def test_a_sidecar_does_not_hide_the_end_of_a_trainer_without_a_launcher(code):
     world.exit(W0, code)
     world.pods[W0]["status"]["phase"] = "Running"
     world.wait(10)
-    assert (world.status.failures, world.condition("Running").status) == (code, "False")
+    assert (world.status.failures, world.status.phase) == (code, "Restarting" if code else "Running")
     assert code or "a sidecar" in world.condition("Running").message
 
 

@@ -79,6 +79,8 @@ class Stage:
     ) -> Stage:
         if previous := session.stage:
             previous.leave()
+            # It is never read on from here, and would differ by the worker that last saved.
+            previous.record.position.digest, previous.record.position.rank = None, 0
             session.keep_for_later_checkpoints(previous.number, previous.result)
         stage = cls(session, state, plan, session.stages_begun)
         if session.saves:

@@ -77,8 +77,7 @@ def _compared(source: Source, team: Team, argument: str) -> Source:
     """Each worker takes its rows of what must be the same batches."""
     if team.size == 1 or isinstance(source, Shards):
         return source
-    sample = source.sample()
-    own = [source.identity, Batch(sample, length_of(sample, argument), 0).digest()]
+    own = [source.identity, Batch(source.sample(), 0, 0).digest()]
     identities, digests = zip(*map(json.loads, team.exchange(json.dumps(own).encode())), strict=True)
     if any(each != identities[0] for each in identities):
         raise ValueError(

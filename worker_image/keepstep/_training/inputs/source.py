@@ -24,7 +24,7 @@ class Batch(NamedTuple):
 
     def digest(self) -> str:
         digest = hashlib.sha256()
-        for array in (each[: self.own] for each in tf.nest.flatten(self.data)):
+        for array in tf.nest.flatten(self.data):
             digest.update(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
         return digest.hexdigest()[:16]
 
