@@ -20,7 +20,8 @@ test-full: lint  ## Everything, the slow cases too.
 test-library:  ## The library's tests on other versions: PYTHON=python3.10 WITH="tensorflow==2.16.2 tf-keras==2.16.0"
 	$(PYTHON) -m venv --clear $(VENV)-library
 	$(VENV)-library/bin/pip install --quiet $(WITH) --editable '.[tensorflow]' hypothesis pytest pytest-timeout
-	$(VENV)-library/bin/pytest tests/unit/library tests/integration/library --confcutdir tests/integration/library -m "not slow"
+	$(VENV)-library/bin/pytest tests/unit/library tests/integration/library --confcutdir tests/integration/library \
+		-k "not slow or test_tf_keras"
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .

@@ -86,6 +86,7 @@ def test_a_drill_never_passes_a_script_that_did_not_train(tmp_path, script, word
     assert (done.returncode, done.stdout, bool(re.search(words, done.stderr))) == (1, "", True)
 
 
+@pytest.mark.slow
 def test_tf_keras_matches_one_process_and_passes_a_drill(tmp_path):
     plain = run_workers("legacy.py", tmp_path / "plain", 1, plain="yes").result
     ours = run_workers("legacy.py", tmp_path / "ours", 2).result

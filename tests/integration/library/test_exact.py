@@ -9,6 +9,8 @@ from keepstep.protocol.folder import saved_checkpoints
 from keepstep.protocol.names import EXIT_STOPPED
 from tests.workers import run_workers
 
+pytestmark = pytest.mark.slow
+
 
 def latest(folder):
     return saved_checkpoints(folder)[-1]
@@ -60,14 +62,12 @@ def test_stops_and_a_crash_all_along_the_way_change_nothing(calm, tmp_path):
     assert stored(tmp_path) == calm[1]
 
 
-@pytest.mark.slow
 def test_a_finished_run_continues_to_a_greater_length(calm, tmp_path):
     assert run_workers("tiny.py", tmp_path, 2, steps=8).result != calm[0]
     assert run_workers("tiny.py", tmp_path, 2).result == calm[0]
     assert stored(tmp_path) == calm[1]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 3])
 def test_other_worker_counts_resume_exactly(workers, tmp_path):
     expected = run_workers("tiny.py", tmp_path / "calm", workers).result

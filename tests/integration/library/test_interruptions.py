@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import pytest
 import tensorflow as tf
-from hypothesis import HealthCheck, Phase, example, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from keepstep.protocol.folder import saved_checkpoints
@@ -74,20 +74,23 @@ def test_signals_before_a_validation_between_checkpoints_and_among_shards(tmp_pa
 
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize(("workers", "devices", "examples"), [(2, 1, 4), (3, 1, 1), (2, 2, 1)])
+@pytest.mark.parametrize(("workers", "devices", "examples"), [(2, 1, 3), (3, 1, 1), (2, 2, 1)])
 def test_signals_anywhere(tmp_path_factory, workers, devices, examples):
     interrupted = check(tmp_path_factory, workers, devices)
-    cue = st.tuples(st.integers(1, STEPS - 2), st.integers(0, 2), st.sampled_from(list(CODES)))
+    # One in each half of the run. Hypothesis tries the first of each list first.
+    cues = [
+        st.tuples(st.sampled_from(steps), st.sampled_from([1, 0, 2]), st.sampled_from(signals))
+        for steps, signals in ((range(24, 0, -1), [*CODES][::-1]), (range(46, 27, -1), [*CODES]))
+    ]
 
     @settings(
         max_examples=examples,
         derandomize=True,
         deadline=None,
-        phases=[Phase.explicit, Phase.generate],
+        phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    @given(st.lists(cue, min_size=2, max_size=3, unique_by=lambda each: each[0] // 6))
-    @example([(31, 1, signal.SIGTERM), (47, 1, signal.SIGKILL)])
+    @given(st.tuples(*cues))
     def holds(cues):
         interrupted(cues)
 

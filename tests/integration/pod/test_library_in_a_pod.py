@@ -50,6 +50,7 @@ def train(new_pod, location):
     return call
 
 
+@pytest.mark.slow
 def test_a_warm_start_takes_the_weights_or_the_whole_state(train):
     weights, _ = result_in(train("source").log_tail)
     assert result_in(train("weights", "source", "Weights", seed=1, rate=0.0).log_tail) == [weights, 3]
