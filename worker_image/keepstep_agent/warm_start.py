@@ -6,7 +6,7 @@ from pathlib import Path
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.records import Refusal
 from keepstep_agent.storage.catalog import Catalog
-from keepstep_agent.storage.errors import FatalError, NewerFormatError, UnsoundError
+from keepstep_agent.storage.errors import FatalError, NewerFormatError, NoBucketError, UnsoundError
 from keepstep_agent.storage.store import Store
 from keepstep_agent.storage.transfer import fetch
 
@@ -25,7 +25,7 @@ class WarmStart:
             checkpoint = pinned or Catalog(self.store).read().find(self.wanted)
             where = f"{self.store.url}/{checkpoint.folder}"
             fetch(self.store, checkpoint, self.target)
-        except (LookupError, UnsoundError, NewerFormatError) as error:
+        except (LookupError, UnsoundError, NewerFormatError, NoBucketError) as error:
             message = f"Cannot warm start from {where}: {str(error).rstrip('.')}."
             raise FatalError(message, Refusal.WARM_START_FAILED) from error
         return checkpoint

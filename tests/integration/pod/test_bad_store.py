@@ -88,11 +88,17 @@ def test_a_job_whose_run_is_taken_over_stops_and_says_by_whom(new_pod):
     assert "Job other (UID other-uid) has taken over" in report.log_tail
 
 
-def test_a_mistyped_warm_start_fails_before_the_script_runs(new_pod, location):
-    source = variables_for(replace(location, url=location.url + "-typo"), "SOURCE_")
-    code, report = new_pod(env=source).launch_code('announce("Training")').ended()
+@pytest.mark.parametrize(
+    ("typo", "words"), [("{}-typo", "{}: there is no checkpoint"), ("s3://typo/run", "NoSuchBucket")]
+)
+def test_a_mistyped_warm_start_fails_before_the_script_runs(new_pod, location, typo, words):
+    url = typo.format(location.url)
+    source = variables_for(replace(location, url=url), "SOURCE_")
+    pod = new_pod(env=source).launch_code('announce("Training")')
+    eventually(lambda: pod.folder.report().refusal, seconds=10)
+    code, report = pod.ended()
     assert (code, report.refusal, report.activity) == (1, "WarmStartFailed", None)
-    assert f"{location.url}-typo: there is no checkpoint" in report.storage_error
+    assert words.format(url) in report.storage_error
 
 
 def test_a_job_without_storage_runs(new_pod):

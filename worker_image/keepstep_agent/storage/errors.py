@@ -7,6 +7,10 @@ class StoreError(Exception):
     """The store did not answer, or said no. That says nothing about what it holds: ask again."""
 
 
+class NoBucketError(StoreError):
+    """The store says that there is no such bucket."""
+
+
 class MissingError(Exception):
     """The store says that there is no such object."""
 

@@ -13,7 +13,7 @@ from minio import Minio
 from minio.error import MinioException, S3Error
 
 from keepstep_agent.storage.credentials import CredentialsError, provider_for
-from keepstep_agent.storage.errors import MissingError, StoreError
+from keepstep_agent.storage.errors import MissingError, NoBucketError, StoreError
 from keepstep_agent.storage.location import Location
 from keepstep_agent.storage.store import CHUNK_BYTES, Store
 
@@ -103,7 +103,8 @@ class S3Store(Store):
         try:
             yield self._connect()[0]
         except _FAILURES as error:
-            raise StoreError(
+            no_bucket = isinstance(error, S3Error) and error.code in ("NoSuchBucket", "InvalidBucketName")
+            raise (NoBucketError if no_bucket else StoreError)(
                 f"Cannot {verb} {self.url}/{path} at {self._endpoint}: {_cause(error)}"
             ) from None
 
