@@ -10,7 +10,7 @@ import posixpath
 import re
 import struct
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -43,17 +43,24 @@ def is_transient(path: str, files: Files) -> bool:
     return bool(_TRANSIENT.search(path))
 
 
-def select(folder: Path, files: Files, *, origin: Path | None = None) -> tuple[list[str], int]:
+def family(path: str) -> str:
+    """What the saves of one saver have in common: their path without its epoch, step or score."""
+    return re.sub(r"[0-9]+(\.[0-9]+)?(e[-+][0-9]+)?", "#", path)
+
+
+def select(
+    folder: Path, files: Files, *, origin: Path | None = None, held: Collection[str] = ()
+) -> tuple[list[str], int]:
     """The files that make up the folder's checkpoint, and the step that they speak of, or 0.
 
-    If `folder` is a copy, `origin` is where the script wrote.
+    If `folder` is a copy, `origin` is where the script wrote. `held` are the previous checkpoint's files.
     """
     chosen, steps = [], [0]
     for path in (each for each in files if not _TRANSIENT.search(each)):
         name = posixpath.basename(path)
         if name == STATE_FILE:
             prefix = _named_prefix(folder, path, origin or folder)
-            chosen += [path, *_bundle(prefix, files)]
+            chosen += [path, *_bundle(prefix, files), *_other_savers(prefix, files, held)]
             steps += map(int, _NUMBERED.findall(prefix))
         elif name.endswith(".json") and files[path].st_size > _MAX_TEXT:
             continue
@@ -89,6 +96,22 @@ def _bundle(prefix: str, files: Files) -> list[str]:
     if any(files[shard[0]].st_mtime_ns > files[index].st_mtime_ns for shard in shards):
         raise IncompleteError(index)
     return [match[0] for match in parts]
+
+
+def _other_savers(named: str, files: Files, held: Collection[str]) -> list[str]:
+    """Savers that share a folder share its `checkpoint` file, which names only the last to save."""
+    beside = (path for path in files if posixpath.dirname(path) == posixpath.dirname(named))
+    indexes = [path for path in beside if path.endswith(".index") and not _TRANSIENT.search(path)]
+    newest: dict[str, list[str]] = {family(named): []}
+    for index in sorted(indexes, key=lambda path: files[path].st_mtime_ns, reverse=True):
+        prefix = index.removesuffix(".index")
+        try:
+            if family(prefix) not in newest:
+                newest[family(prefix)] = _bundle(prefix, files)
+        except IncompleteError:
+            if index in held:  # it is being written again, and must not drop out meanwhile
+                raise
+    return [path for bundle in newest.values() for path in bundle]
 
 
 def _backup_epoch(folder: Path, path: str, files: Files) -> int:

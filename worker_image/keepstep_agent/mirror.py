@@ -80,7 +80,7 @@ class Mirror:
         versions = _versions(files)
         if versions == self._seen:
             return
-        chosen, step = formats.select(self._source, files)
+        chosen, step = formats.select(self._source, files, held={path for path, *_ in self._staged})
         if not _versions(files, chosen) <= self._staged:
             draft = self._copy(files, chosen, self._folder.outbox)
             try:

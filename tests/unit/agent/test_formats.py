@@ -94,3 +94,24 @@ def test_only_superseded_tensors_are_passed_over_without_a_word(tmp_path):
     files = list_files(tmp_path)
     indexes = [path for path in files if path.endswith(".index") and not is_transient(path, files)]
     assert indexes == ["best.index", "my_temp/weights.index"]
+
+
+def test_each_saver_in_a_folder_has_its_newest_whole_tensors_taken(tmp_path):
+    def prefixes(held=()):
+        chosen, _ = select(tmp_path, list_files(tmp_path), held=held)
+        return [path.removesuffix(".index") for path in chosen if path.endswith(".index")]
+
+    checkpoint = tf.train.Checkpoint(v=tf.Variable(1))
+    for second, prefix in enumerate(("best-9-0.52", "best-10-0.4", "best-11-0.3", "ema"), start=2):
+        checkpoint.write(str(tmp_path / prefix))
+        for path in tmp_path.glob(f"{prefix}.*"):
+            os.utime(path, (second, second))
+    os.remove(tmp_path / "best-11-0.3.data-00000-of-00001")
+    for _ in range(2):
+        checkpoint.save(str(tmp_path / "last"))
+    assert selected(tmp_path)[0].count("ema.index") == 1
+    assert prefixes() == ["best-10-0.4", "ema", "last-2"]
+    backdate(tmp_path / "ema.index")
+    assert prefixes() == ["best-10-0.4", "last-2"]
+    with pytest.raises(IncompleteError):
+        prefixes(held=["ema.index"])
