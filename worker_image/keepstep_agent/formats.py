@@ -43,6 +43,23 @@ def is_transient(path: str, files: Files) -> bool:
     return bool(_TRANSIENT.search(path))
 
 
+def is_note(path: str, files: Files) -> bool:
+    """Whether it is JSON of the script's own. Alone it is no checkpoint, but a start from zero in disguise."""
+    parent, name = posixpath.split(path)
+    is_backup = name == _BACKUP_METADATA and posixpath.join(parent, _BACKUP_WEIGHTS) in files
+    return name.endswith(".json") and not is_backup and not _TRANSIENT.search(path)
+
+
+def read_json(source: BinaryIO) -> bytes | None:
+    """Its content, if that parses."""
+    content = source.read(_MAX_TEXT + 1)
+    try:
+        json.loads(content)
+    except (ValueError, RecursionError):
+        return None
+    return content if len(content) <= _MAX_TEXT else None
+
+
 def family(path: str) -> str:
     """What the saves of one saver have in common: their path without its epoch, step or score."""
     return re.sub(r"[0-9]+(\.[0-9]+)?(e[-+][0-9]+)?", "#", path)
@@ -51,7 +68,7 @@ def family(path: str) -> str:
 def select(
     folder: Path, files: Files, *, origin: Path | None = None, held: Collection[str] = ()
 ) -> tuple[list[str], int]:
-    """The files that make up the folder's checkpoint, and the step that they speak of, or 0.
+    """The files, other than notes, that make up the folder's checkpoint, and the step that they speak of, or 0.
 
     If `folder` is a copy, `origin` is where the script wrote. `held` are the previous checkpoint's files.
     """
@@ -62,7 +79,7 @@ def select(
             prefix = _named_prefix(folder, path, origin or folder)
             chosen += [path, *_bundle(prefix, files), *_other_savers(prefix, files, held)]
             steps += map(int, _NUMBERED.findall(prefix))
-        elif name.endswith(".json") and files[path].st_size > _MAX_TEXT:
+        elif is_note(path, files):
             continue
         elif is_whole := _CHECKS.get(posixpath.splitext(name)[1]):
             with open_file(folder, path) as source:
@@ -71,9 +88,6 @@ def select(
             chosen.append(path)
             if name in (_BACKUP_WEIGHTS, _BACKUP_METADATA):
                 steps.append(_backup_epoch(folder, path, files))
-    # Settings alone are no checkpoint: resuming from them would be a start from zero in disguise.
-    if all(path.endswith(".json") for path in chosen):
-        return [], 0
     return sorted(set(chosen)), max(step for step in steps if step < _MAX_STEP)
 
 
@@ -147,18 +161,10 @@ def _is_closed_zip(source: BinaryIO) -> bool:
         return False
 
 
-def _is_json(source: BinaryIO) -> bool:
-    try:
-        json.loads(source.read(_MAX_TEXT))
-    except ValueError:
-        return False
-    return True
-
-
 _CHECKS: dict[str, Callable[[BinaryIO], bool]] = {
     ".h5": _is_closed_hdf5,
     ".hdf5": _is_closed_hdf5,
     ".keras": _is_closed_zip,
     ".npz": _is_closed_zip,
-    ".json": _is_json,
+    ".json": lambda source: read_json(source) is not None,
 }

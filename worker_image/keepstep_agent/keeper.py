@@ -8,7 +8,7 @@ from pathlib import Path
 from keepstep.protocol import names
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.folder import AttemptFolder, read_assignment, read_record, saved_checkpoints
-from keepstep.protocol.records import Action, Outcome, Output, Report
+from keepstep.protocol.records import Action, Output, Report
 from keepstep_agent.config import Config
 from keepstep_agent.mirror import Mirror
 from keepstep_agent.outbox import Outbox, discard
@@ -82,7 +82,7 @@ class Keeper:
         elif self._config.is_leader and ended:
             # Without a launcher the outcome is not known here. The operator links only a finished pod's.
             report = read_record(self._folder.ended, Report)
-            self._mirror.stage_last(rest=report is None or report.outcome == Outcome.FINISHED)
+            self._mirror.stage_last(report.outcome if report else None)
         elif self._config.is_leader:
             self._mirror.stage()
         self._swept = ended

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.folder import AttemptFolder, saved_checkpoints
+from keepstep.protocol.records import Outcome
 from keepstep_agent import formats
 from keepstep_agent.formats import Files, IncompleteError
+from keepstep_agent.notes import Notes
 from keepstep_agent.state import State
 from keepstep_agent.storage.files import list_files, open_file
 from keepstep_agent.storage.manifest import MIRROR
@@ -28,6 +30,7 @@ class Mirror:
     def __init__(self, folder: AttemptFolder, state: State) -> None:
         self._folder, self._state = folder, state
         self._source = folder.mirrored
+        self._notes = Notes(self._source, folder.path / ".notes")
         self._staged: set[Version] = set()
         self._seen: set[Version] = set()
         # The files that are in no checkpoint, and since when.
@@ -40,62 +43,72 @@ class Mirror:
         shutil.rmtree(self._source)
         self._source.mkdir()
         place(checkpoint, self._source)
-        self._staged = _versions(list_files(self._source))
+        files = list_files(self._source)
+        self._notes.refresh(files)
+        self._staged = _versions(files)
 
     def stage(self) -> None:
         """Copy the folder's checkpoint to the outbox, if it is new and whole."""
         try:
-            self._stage(self._list())
+            files = self._list()
+            if _versions(files) != self._seen:
+                self._stage(files)
         except (IncompleteError, FileNotFoundError) as error:
             self._blocked_since = self._blocked_since or time.monotonic()
             if time.monotonic() - self._blocked_since > PATIENCE_SECONDS:
-                name = error.filename if isinstance(error, OSError) else error
-                raise OSError(f"{self._source / str(name)} stays incomplete") from None
+                raise OSError(f"{self._source / _culprit(error)} stays incomplete") from None
             return
         self._blocked_since = None
         for path, since in self._others.items():
             if time.monotonic() - since > UNNAMED_SECONDS:
-                self._warn(
-                    f"Keepstep cannot tell when {path} is complete, so it is stored only when the script "
-                    "finishes, and is not restored after a restart."
-                )
+                self._warn_of(path)
 
-    def stage_last(self, *, rest: bool) -> None:
-        """After the script's end. With `rest`, all that no checkpoint holds is stored as its model."""
-        self._blocked_since = None
-        self.stage()
-        files = self._list()
+    def stage_last(self, outcome: str | None) -> None:
+        """After the script's end, whose outcome only a launcher knows. A finished script also has a model."""
+        files, rest = self._list(), outcome in (None, Outcome.FINISHED)
+        try:
+            self._stage(files, last=True)
+        except (IncompleteError, FileNotFoundError) as error:
+            self._state.warn(f"The last save is in no checkpoint, since {_culprit(error)} is incomplete.")
+        else:
+            for path in sorted(self._notes.unparsed if rest else self._others):
+                self._warn_of(path)
         left = [path for path, *_ in _versions(files) - self._staged if not formats.is_transient(path, files)]
         if rest and left and not saved_checkpoints(self._folder.models):
             self._copy(files, left, self._folder.models).rename(self._folder.models / "1")
 
     def _list(self) -> Files:
-        files = list_files(self._source)
+        files = list_files(self._source, changing=True)
         regular = {path: about for path, about in files.items() if stat.S_ISREG(about.st_mode)}
         for path in files.keys() - regular.keys():
             self._warn(f"{path} is a link or no regular file, so it is not stored.")
         return regular
 
-    def _stage(self, files: Files) -> None:
-        versions = _versions(files)
-        if versions == self._seen:
-            return
+    def _stage(self, files: Files, *, last: bool = False) -> None:
+        self._notes.refresh(files)
         chosen, step = formats.select(self._source, files, held={path for path, *_ in self._staged})
-        if not _versions(files, chosen) <= self._staged:
+        versions, notes = _versions(files, chosen), _versions(self._notes.kept)
+        # Checkpoints that differ only in their notes would push the real ones out of `keep.last`.
+        if chosen and not (versions | notes if last else versions) <= self._staged:
             draft = self._copy(files, chosen, self._folder.outbox)
             try:
                 # The script does not wait for us.
-                if changed := _versions(files, chosen) - _versions(list_files(self._source)):
+                now = self._list()
+                if changed := versions - _versions(now):
                     raise IncompleteError(min(changed)[0])
                 formats.select(draft / MIRROR, list_files(draft / MIRROR), origin=self._source)
+                # A note on these tensors tends to be written just after them. One on newer tensors must stay out.
+                if all(formats.is_note(path, now) for path, *_ in _versions(now) - _versions(files)):
+                    self._notes.refresh(now)
+                self._notes.copy_to(draft / MIRROR)
                 draft.rename(self._folder.outbox / str(max(step, self._last_step() + 1)))
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
-            self._staged = _versions(files, chosen)
-        others = (path for path in files.keys() - set(chosen) if not formats.is_transient(path, files))
-        now = time.monotonic()
-        self._others = {path: self._others.get(path, now) for path in others if not path.endswith(".json")}
-        self._seen = versions
+            self._staged = versions | _versions(self._notes.kept)
+        left = files.keys() - {*chosen, *self._notes.kept} | self._notes.unparsed
+        others = (path for path in sorted(left) if not formats.is_transient(path, files))
+        self._others = {path: self._others.get(path, time.monotonic()) for path in others}
+        self._seen = _versions(files)
 
     def _last_step(self) -> int:
         # The outbox first: a checkpoint leaves it only after its commit is recorded.
@@ -113,6 +126,17 @@ class Mirror:
                 shutil.copyfileobj(source, output, CHUNK_BYTES)
             os.utime(target, ns=(files[path].st_mtime_ns,) * 2)
         return draft
+
+    def _warn_of(self, path: str) -> None:
+        if path in self._notes.unparsed:
+            self._warn(
+                f"{path} is not JSON of up to 2 MiB, so checkpoints hold only its last version that was."
+            )
+        else:
+            self._warn(
+                f"Keepstep cannot tell when {path} is complete, so it is stored only when the script "
+                "finishes, and is not restored after a restart."
+            )
 
     def _warn(self, message: str) -> None:
         if not self._warned:
@@ -136,6 +160,10 @@ def place(checkpoint: Path, target: Path) -> list[Path]:
         draft.hardlink_to(source / path)
         draft.replace(target / path)
     return [target / path for path in paths]
+
+
+def _culprit(error: Exception) -> str:
+    return str(error.filename if isinstance(error, OSError) else error)
 
 
 def _versions(files: Files, paths: Iterable[str] | None = None) -> set[Version]:

@@ -1,5 +1,7 @@
 """The copy that the agent takes of a folder while a script goes on writing to it."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -26,13 +28,12 @@ def staged(folder):
 
 
 def test_a_file_that_is_rewritten_during_the_copy_is_copied_again(folder, mirror, monkeypatch):
-    def rewriting(source, output, size):
-        output.write(source.read())
+    def rewriting(*_, **__):
         np.savez(folder.mirrored / "w.npz", w=2, more=0)
 
     np.savez(folder.mirrored / "w.npz", w=1)
     with monkeypatch.context() as patch:
-        patch.setattr("shutil.copyfileobj", rewriting)
+        patch.setattr("os.utime", rewriting)
         mirror.stage()
     assert list(folder.outbox.iterdir()) == []
     for _ in range(2):
@@ -46,3 +47,56 @@ def test_a_file_that_stays_incomplete_becomes_an_error(folder, mirror, monkeypat
     monkeypatch.setattr(mirroring, "PATIENCE_SECONDS", 0)
     with pytest.raises(OSError, match=r"w\.npz stays incomplete"):
         mirror.stage()
+
+
+def newest(folder, path):
+    return saved_checkpoints(folder.outbox)[-1] / "mirror" / path
+
+
+def test_json_that_does_not_parse_holds_nothing_back(folder, mirror):
+    (folder.mirrored / "log.json").write_text("{}\n{}\n")
+    for step, text in enumerate(('{"epoch": 0}', '{"epo')):
+        (folder.mirrored / "state.json").write_text(text)
+        np.savez(folder.mirrored / "w.npz", w=step)
+        mirror.stage()
+    assert staged(folder) == [0, 1]
+    assert newest(folder, "state.json").read_text() == '{"epoch": 0}'
+    assert not newest(folder, "log.json").exists()
+    mirror.stage_last("Stopped")
+    assert "log.json" in folder.report().warning
+
+
+def test_json_that_keeps_changing_holds_nothing_back(folder, mirror, monkeypatch):
+    def rewrite(*_, **__):
+        with (folder.mirrored / "state.json").open("a") as state:
+            state.write("1")
+
+    def list_with_a_draft_that_is_gone(descriptor, listdir=os.listdir):
+        mirrored = isinstance(descriptor, int) and os.path.samestat(
+            os.stat(descriptor), folder.mirrored.stat()
+        )
+        return listdir(descriptor) + ["state.tmp"] * mirrored
+
+    rewrite()
+    np.savez(folder.mirrored / "w.npz", w=1)
+    monkeypatch.setattr("os.utime", rewrite)
+    monkeypatch.setattr("os.listdir", list_with_a_draft_that_is_gone)
+    mirror.stage()
+    assert staged(folder) == [1]
+
+
+def test_json_alone_makes_a_checkpoint_only_at_the_end(folder, mirror):
+    np.savez(folder.mirrored / "w.npz", w=1)
+    for text in ("1", "22", "333"):
+        (folder.mirrored / "state.json").write_text(text)
+        mirror.stage()
+    assert staged(folder) == [1]
+    mirror.stage_last("Stopped")
+    assert (staged(folder), newest(folder, "state.json").read_text()) == ([1, 1], "333")
+
+
+def test_a_last_save_that_is_incomplete_is_named_whatever_was_said_before(folder, mirror):
+    (folder.mirrored / "link").symlink_to("elsewhere")
+    (folder.mirrored / "w.npz").write_bytes(b"PK")
+    mirror.stage_last("Failed")
+    assert "w.npz" in folder.report().warning

@@ -8,9 +8,9 @@ from typing import BinaryIO
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-def list_files(folder: Path) -> dict[str, os.stat_result]:
-    """All but the folders, at any depth, by relative path."""
-    return dict(sorted(_list(os.open(folder, _FOLDER), "").items()))
+def list_files(folder: Path, *, changing: bool = False) -> dict[str, os.stat_result]:
+    """All but the folders, at any depth, by relative path. If it is `changing`, files may go meanwhile."""
+    return dict(sorted(_list(os.open(folder, _FOLDER), "", changing).items()))
 
 
 def open_file(folder: Path, path: str) -> BinaryIO:
@@ -31,15 +31,19 @@ def open_file(folder: Path, path: str) -> BinaryIO:
     return open(opened, "rb")
 
 
-def _list(descriptor: int, prefix: str) -> dict[str, os.stat_result]:
+def _list(descriptor: int, prefix: str, changing: bool) -> dict[str, os.stat_result]:
     found: dict[str, os.stat_result] = {}
     try:
         for name in os.listdir(descriptor):
-            about = os.stat(name, dir_fd=descriptor, follow_symlinks=False)
-            if stat.S_ISDIR(about.st_mode):
-                found |= _list(os.open(name, _FOLDER, dir_fd=descriptor), f"{prefix}{name}/")
-            else:
-                found[prefix + name] = about
+            try:
+                about = os.stat(name, dir_fd=descriptor, follow_symlinks=False)
+                if stat.S_ISDIR(about.st_mode):
+                    found |= _list(os.open(name, _FOLDER, dir_fd=descriptor), f"{prefix}{name}/", changing)
+                else:
+                    found[prefix + name] = about
+            except FileNotFoundError:
+                if not changing:
+                    raise
     finally:
         os.close(descriptor)
     return found
