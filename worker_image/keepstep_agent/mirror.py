@@ -73,9 +73,10 @@ class Mirror:
         else:
             for path in sorted(self._notes.unparsed if rest else self._others):
                 self._warn_of(path)
-        left = [path for path, *_ in _versions(files) - self._staged if not formats.is_transient(path, files)]
-        if rest and left and not saved_checkpoints(self._folder.models):
-            self._copy(files, left, self._folder.models).rename(self._folder.models / "1")
+        held = {path for path, *_ in self._staged}
+        model = [path for path in files if path in held or not formats.is_transient(path, files)]
+        if rest and model and not saved_checkpoints(self._folder.models):
+            self._copy(files, model, self._folder.models).rename(self._folder.models / "1")
 
     def _list(self) -> Files:
         files = list_files(self._source, changing=True)

@@ -76,7 +76,10 @@ while not folder.report().warning: time.sleep(0.01)
     code, report = new_pod().launch_code(ARCHIVES + code).ended()
     assert (code, "export/saved_model.pb" in report.warning) == (0, True)
     assert stored_paths(location, f"checkpoints/{report.checkpoint}") == ["mirror/a.keras"]
-    assert stored_paths(location, report.outputs["model"]) == ["mirror/export/saved_model.pb"]
+    assert stored_paths(location, report.outputs["model"]) == [
+        "mirror/a.keras",
+        "mirror/export/saved_model.pb",
+    ]
 
 
 def test_without_a_launcher_the_agent_restores_first_and_stores_last(new_pod):

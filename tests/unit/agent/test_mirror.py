@@ -8,6 +8,7 @@ import pytest
 from keepstep.protocol.folder import AttemptFolder, saved_checkpoints
 from keepstep_agent import mirror as mirroring
 from keepstep_agent.state import State
+from keepstep_agent.storage.files import list_files
 
 
 @pytest.fixture
@@ -100,3 +101,13 @@ def test_a_last_save_that_is_incomplete_is_named_whatever_was_said_before(folder
     (folder.mirrored / "w.npz").write_bytes(b"PK")
     mirror.stage_last("Failed")
     assert "w.npz" in folder.report().warning
+
+
+@pytest.mark.parametrize("others", [[], ["export/assets/vocab.json", "export/saved_model.pb"]])
+def test_the_model_is_all_that_a_finished_script_left(folder, mirror, others):
+    (folder.mirrored / "export/assets").mkdir(parents=True)
+    for path in (*others, "draft.tmp"):
+        (folder.mirrored / path).write_text("{}")
+    np.savez(folder.mirrored / "w.npz", w=1)
+    mirror.stage_last("Finished")
+    assert list(list_files(folder.models / "1/mirror")) == [*others, "w.npz"]
