@@ -1,7 +1,7 @@
 """Tells from the files themselves whether a script has finished writing a checkpoint.
 
 No container can see whether another has a file open, and a process that is killed closes its files too. So
-only formats that record their own completion count.
+only formats that record their own completion count. An exception can still close a file early: see `shrinkage`.
 """
 
 import json
@@ -12,7 +12,7 @@ import struct
 import zipfile
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from keepstep_agent.storage.files import open_file
 
@@ -26,6 +26,7 @@ _TRANSIENT = re.compile(
     r"_temp(_[0-9a-f]+)?/part-|\.tmp[0-9a-f]*$|\.tempstate[0-9]+$|(^|/)workertemp_|\.bkp$"
 )
 _BACKUP_WEIGHTS, _BACKUP_METADATA = "latest.weights.h5", "training_metadata.json"
+_KERAS_WEIGHTS = "model.weights.h5"
 # Parsing more would take more memory than the agent has.
 _MAX_TEXT = 2 << 20
 _MAX_STEP = 10**11
@@ -141,14 +142,14 @@ def _backup_epoch(folder: Path, path: str, files: Files) -> int:
     return int(epoch[1]) if epoch else 0
 
 
-def _is_closed_hdf5(source: BinaryIO) -> bool:
+def _is_closed_hdf5(source: IO[bytes], size: int | None = None) -> bool:
     """HDF5 flags a file while it is open for writing, and records its length. See its superblock's format."""
     head = source.read(64).ljust(64, b"\xff")
     if not head.startswith(b"\x89HDF\r\n\x1a\n"):
         return False
     flags_at, end_at = {0: (20, 40), 1: (20, 44)}.get(head[8], (11, 28))
     (end,) = struct.unpack_from("<Q", head, end_at)
-    return not head[flags_at] & 1 and bool(end <= source.seek(0, os.SEEK_END))
+    return not head[flags_at] & 1 and bool(end <= (size or source.seek(0, os.SEEK_END)))
 
 
 def _is_closed_zip(source: BinaryIO) -> bool:
@@ -161,10 +162,42 @@ def _is_closed_zip(source: BinaryIO) -> bool:
         return False
 
 
+def _is_whole_keras(source: BinaryIO) -> bool:
+    """Keras writes the directory even when an exception ends its save, and then leaves the weights out."""
+    if not _is_closed_zip(source):
+        return False
+    try:
+        with zipfile.ZipFile(source) as archive:
+            members = set(archive.namelist())
+            if not members & {"metadata.json", "config.json"}:
+                return True  # Keras begins with these, so another program wrote it
+            if not members >= {"config.json", _KERAS_WEIGHTS}:
+                return members >= {"config.json", "model.weights.npz"}
+            with archive.open(_KERAS_WEIGHTS) as weights:
+                return _is_closed_hdf5(weights, archive.getinfo(_KERAS_WEIGHTS).file_size)
+    except (zipfile.BadZipFile, EOFError):
+        return False
+
+
+def extent(folder: Path, path: str) -> int | None:
+    """How many bytes a closed HDF5 file or archive holds, before compression. None for other files."""
+    check = _CHECKS.get(posixpath.splitext(path)[1])
+    if check not in (_is_closed_hdf5, _is_closed_zip, _is_whole_keras):
+        return None
+    with open_file(folder, path) as source:
+        if check is _is_closed_hdf5:
+            return source.seek(0, os.SEEK_END)
+        try:
+            with zipfile.ZipFile(source) as archive:
+                return sum(member.file_size for member in archive.infolist())
+        except zipfile.BadZipFile:
+            raise IncompleteError(path) from None
+
+
 _CHECKS: dict[str, Callable[[BinaryIO], bool]] = {
     ".h5": _is_closed_hdf5,
     ".hdf5": _is_closed_hdf5,
-    ".keras": _is_closed_zip,
+    ".keras": _is_whole_keras,
     ".npz": _is_closed_zip,
     ".json": lambda source: read_json(source) is not None,
 }

@@ -5,6 +5,7 @@ import shutil
 import stat
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from keepstep.protocol.checkpoint_id import CheckpointId
@@ -13,6 +14,7 @@ from keepstep.protocol.records import Outcome
 from keepstep_agent import formats
 from keepstep_agent.formats import Files, IncompleteError
 from keepstep_agent.notes import Notes
+from keepstep_agent.shrinkage import Shrinkage, ShrunkError
 from keepstep_agent.state import State
 from keepstep_agent.storage.files import list_files, open_file
 from keepstep_agent.storage.manifest import MIRROR
@@ -31,6 +33,7 @@ class Mirror:
         self._folder, self._state = folder, state
         self._source = folder.mirrored
         self._notes = Notes(self._source, folder.path / ".notes")
+        self._shrinkage = Shrinkage(self._source)
         self._staged: set[Version] = set()
         self._seen: set[Version] = set()
         # The files that are in no checkpoint, and since when.
@@ -45,6 +48,8 @@ class Mirror:
         place(checkpoint, self._source)
         files = list_files(self._source)
         self._notes.refresh(files)
+        with suppress(IncompleteError):
+            self._shrinkage.accept(self._shrinkage.measure(files, files))
         self._staged = _versions(files)
 
     def stage(self) -> None:
@@ -67,7 +72,12 @@ class Mirror:
         """After the script's end, whose outcome only a launcher knows. A finished script also has a model."""
         files, rest = self._list(), outcome in (None, Outcome.FINISHED)
         try:
-            self._stage(files, last=True)
+            self._stage(files, last=True, finished=outcome == Outcome.FINISHED)
+        except ShrunkError as error:
+            self._state.warn(
+                f"The last save is in no checkpoint, since {error} is smaller than the save before it and "
+                "may have been cut short."
+            )
         except (IncompleteError, FileNotFoundError) as error:
             self._state.warn(f"The last save is in no checkpoint, since {_culprit(error)} is incomplete.")
         else:
@@ -85,12 +95,15 @@ class Mirror:
             self._warn(f"{path} is a link or no regular file, so it is not stored.")
         return regular
 
-    def _stage(self, files: Files, *, last: bool = False) -> None:
+    def _stage(self, files: Files, *, last: bool = False, finished: bool = False) -> None:
         self._notes.refresh(files)
         chosen, step = formats.select(self._source, files, held={path for path, *_ in self._staged})
         versions, notes = _versions(files, chosen), _versions(self._notes.kept)
         # Checkpoints that differ only in their notes would push the real ones out of `keep.last`.
         if chosen and not (versions | notes if last else versions) <= self._staged:
+            extents = self._shrinkage.measure(files, chosen)
+            if not finished:
+                self._shrinkage.check(extents, running=not last)
             draft = self._copy(files, chosen, self._folder.outbox)
             try:
                 # The script does not wait for us.
@@ -105,6 +118,7 @@ class Mirror:
                 draft.rename(self._folder.outbox / str(max(step, self._last_step() + 1)))
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
+            self._shrinkage.accept(extents)
             self._staged = versions | _versions(self._notes.kept)
         left = files.keys() - {*chosen, *self._notes.kept} | self._notes.unparsed
         others = (path for path in sorted(left) if not formats.is_transient(path, files))

@@ -5,6 +5,7 @@ import os
 import zipfile
 
 import h5py
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -115,3 +116,24 @@ def test_each_saver_in_a_folder_has_its_newest_whole_tensors_taken(tmp_path):
     assert prefixes() == ["best-10-0.4", "last-2"]
     with pytest.raises(IncompleteError):
         prefixes(held=["ema.index"])
+
+
+def test_a_keras_archive_that_an_exception_closed_is_incomplete(tmp_path, monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    path, model = tmp_path / "m.keras", keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    model.save(path)
+    assert selected(tmp_path) == (["m.keras"], 0)
+    with zipfile.ZipFile(path) as whole:
+        members = {name: whole.read(name) for name in whole.namelist()}
+    monkeypatch.setattr(keras.layers.Dense, "save_own_variables", fail)
+    with pytest.raises(MemoryError):
+        model.save(path)
+    with pytest.raises(IncompleteError):
+        selected(tmp_path)
+    with zipfile.ZipFile(path, "w") as cut:
+        for name, content in members.items():
+            cut.writestr(name, content[:-1])
+    with pytest.raises(IncompleteError):
+        selected(tmp_path)

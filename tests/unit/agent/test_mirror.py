@@ -2,6 +2,7 @@
 
 import os
 
+import h5py
 import numpy as np
 import pytest
 
@@ -111,3 +112,47 @@ def test_the_model_is_all_that_a_finished_script_left(folder, mirror, others):
     np.savez(folder.mirrored / "w.npz", w=1)
     mirror.stage_last("Finished")
     assert list(list_files(folder.models / "1/mirror")) == [*others, "w.npz"]
+
+
+def save(folder, name, layers):
+    arrays = {f"layer{each}": np.ones(1000) for each in range(layers)}
+    if name.endswith(".npz"):
+        np.savez_compressed(folder.mirrored / name, **arrays)
+    else:
+        with h5py.File(folder.mirrored / name, "w") as file:
+            file.update(arrays)
+
+
+@pytest.mark.parametrize("outcome", ["Stopped", "Failed", None])
+@pytest.mark.parametrize("names", [("w.h5", "w.h5"), ("w-9-0.51.h5", "w-10-0.4.h5"), ("w.npz", "w.npz")])
+def test_a_save_that_shrank_just_before_an_interruption_is_not_taken(folder, mirror, names, outcome):
+    for name, layers in zip(names, (20, 19), strict=True):
+        save(folder, name, layers)
+        mirror.stage()
+    mirror.stage_last(outcome)
+    assert len(saved_checkpoints(folder.outbox)) == 1
+    assert f"{names[1]} is smaller" in folder.report().warning
+
+
+def test_a_save_is_measured_against_the_one_that_was_restored(folder, mirror):
+    save(folder, "w.h5", 2)
+    mirror.stage()
+    later = mirroring.Mirror(folder, State(folder))
+    later.put_back((folder.outbox / "1").rename(folder.restored))
+    save(folder, "w.h5", 1)
+    later.stage_last("Failed")
+    assert saved_checkpoints(folder.outbox) == []
+
+
+@pytest.mark.parametrize("finishes", [True, False])
+def test_a_save_that_shrank_is_taken_once_the_script_has_outlived_it(folder, mirror, monkeypatch, finishes):
+    for layers in (2, 1):
+        save(folder, "w.h5", layers)
+        mirror.stage()
+    assert len(saved_checkpoints(folder.outbox)) == 1
+    if finishes:
+        mirror.stage_last("Finished")
+    else:
+        monkeypatch.setattr("keepstep_agent.shrinkage.DOUBT_SECONDS", 0)
+        mirror.stage()
+    assert (len(saved_checkpoints(folder.outbox)), folder.report().warning) == (2, None)
