@@ -8,8 +8,9 @@ from pathlib import Path
 from keepstep.protocol import names
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.folder import AttemptFolder, read_assignment, read_record, saved_checkpoints
-from keepstep.protocol.records import Action, Output, Report
+from keepstep.protocol.records import Action, Outcome, Output, Report
 from keepstep_agent.config import Config
+from keepstep_agent.kinds import mismatch
 from keepstep_agent.mirror import Mirror
 from keepstep_agent.outbox import Outbox, discard
 from keepstep_agent.outputs import Outputs
@@ -77,16 +78,31 @@ class Keeper:
         if self._state.now.resumed_step is None or self._swept:
             return FOLDER_POLL_SECONDS
         if self._folder.progress.exists():
+            self._check_kind(library=True)
             if ended and os.listdir(self._folder.mirrored):
                 self._state.warn(f"The script uses the library, so {names.CHECKPOINT_DIR} was not stored.")
         elif self._config.is_leader and ended:
-            # Without a launcher the outcome is not known here. The operator links only a finished pod's.
-            report = read_record(self._folder.ended, Report)
-            self._mirror.stage_last(report.outcome if report else None)
+            self._sweep()
         elif self._config.is_leader:
             self._mirror.stage()
         self._swept = ended
         return FOLDER_POLL_SECONDS
+
+    def _sweep(self) -> None:
+        # Without a launcher the outcome is not known here. The operator acts only on a finished pod's word.
+        report = read_record(self._folder.ended, Report)
+        outcome = report.outcome if report else None
+        # One that was interrupted may have been about to call the library.
+        if error := mismatch(self._folder, library=False):
+            if outcome == Outcome.FINISHED:
+                raise error
+            if outcome is None:
+                self._state.update(refusal_if_finished=error.refusal)
+        self._mirror.stage_last(outcome)
+
+    def _check_kind(self, *, library: bool) -> None:
+        if error := mismatch(self._folder, library=library):
+            raise error
 
     def _restore(self) -> float:
         assignment, config, folder = read_assignment(), self._config, self._folder
@@ -125,6 +141,7 @@ class Keeper:
         )
 
     def _commit(self, source: Path) -> None:
+        self._check_kind(library=not (source / MIRROR).is_dir())
         writer, store = self._state.now.writer, self._store
         checkpoint = CheckpointId(writer, int(source.name))
         manifest = commit(

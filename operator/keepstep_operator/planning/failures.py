@@ -57,7 +57,9 @@ def finished(pod: Pod) -> bool:
         # A preStop hook can end a script before the launcher hears of it. Only the library would know.
         return last.activity is not None or not told_to_stop
     report = pod.agent_report
-    return bool(report and report.stored and outcome_of(0, report.activity, told_to_stop) == Outcome.FINISHED)
+    if report is None or not report.stored or report.refusal_if_finished:
+        return False
+    return outcome_of(0, report.activity, told_to_stop) == Outcome.FINISHED
 
 
 def judge(
@@ -148,6 +150,10 @@ def _fault(pod: Pod) -> tuple[Cause, str] | None:
     if outcome == Outcome.PEER_LOST:
         return Cause.PEER_LOST, "lost contact with a peer"
     if outcome == Outcome.FINISHED:
+        if pod.agent_report and (refusal := pod.agent_report.refusal_if_finished) in _REFUSALS:
+            return Cause(
+                str(refusal)
+            ), "ran without the keepstep library, which wrote the checkpoint it was given"
         return Cause.NOT_STORED, "finished, but its agent did not confirm that the last checkpoint is stored"
     return Cause.ERROR, _describe(pod, end)
 

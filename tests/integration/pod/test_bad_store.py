@@ -56,7 +56,7 @@ def test_an_upload_that_is_cut_off_falls_back_and_its_debris_goes(new_pod, proxi
     eventually(lambda: proxy.spoiled)
     for process in first.processes:
         process.terminate() if process is first.launcher else process.kill()
-    second = new_pod(env={"KEEPSTEP_KEEP_LAST": "2"}).launch_code("commit(20)")
+    second = new_pod(env={"KEEPSTEP_KEEP_LAST": "2"}).launch_code('commit(20); announce("Exited")')
     assert second.ended()[1].resumed_step == 10
     assert open_store(location).children("checkpoints") == ["000001-000000000010", "000002-000000000020"]
 
@@ -73,7 +73,7 @@ def test_a_key_that_may_not_delete_costs_a_warning(new_pod, proxied, proxy):
 def test_a_damaged_checkpoint_is_passed_over_with_a_warning(new_pod, location):
     new_pod().launch_code("commit(1); commit(2)").ended()
     open_store(location).remove("checkpoints/000001-000000000002/weights")
-    _, report = new_pod().launch_code("").ended()
+    _, report = new_pod().launch_code('announce("Exited")').ended()
     assert (report.resumed_step, "000002: weights is missing" in report.warning) == (1, True)
 
 
@@ -81,7 +81,7 @@ def test_a_job_whose_run_is_taken_over_stops_and_says_by_whom(new_pod):
     old = new_pod().launch_code('commit(1); announce("Training"); wait_for("go"); save(2); wait_for("never")')
     old.reach("Training")
     other = {"KEEPSTEP_JOB_UID": "other-uid", "KEEPSTEP_JOB_NAME": "other"}
-    assert new_pod(attempt=1, env=other).launch_code("").ended()[1].resumed_step == 1
+    assert new_pod(attempt=1, env=other).launch_code('announce("Exited")').ended()[1].resumed_step == 1
     (old.folder.path / "go").touch()
     code, report = old.ended()
     assert (bool(code), report.outcome, report.refusal) == (True, "Failed", "RunTakenOver")

@@ -38,7 +38,7 @@ def test_the_best_survives_a_backlog_and_a_restart(new_pod, minio, location):
         minio.start()
     assert pod.ended()[1].best_checkpoint == "000001-000000000002"
     assert open_store(location).children("checkpoints") == ["000001-000000000002", "000001-000000000005"]
-    _, report = new_pod().launch_code("save(6, 2)").ended()
+    _, report = new_pod().launch_code('save(6, 2); announce("Exited")').ended()
     assert (report.resumed_step, report.best_checkpoint, report.best_value) == (5, "000001-000000000002", "1")
 
 

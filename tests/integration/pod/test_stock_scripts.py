@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -113,3 +114,44 @@ def test_a_stock_evaluator_and_a_warm_start_find_the_files_in_their_folder(new_p
     other = {**variables_for(location, "SOURCE_"), "KEEPSTEP_RUN_URL": location.url + "-tuned"}
     _, report = new_pod(env=other).launch_code(reads).ended()
     assert (report.log_tail, report.resumed_step, report.warm_start) == ("one\n", 0, "000001-000000000001")
+
+
+LIBRARY = 'announce("Training"); commit(1000); announce("Exited")'
+STOCK = ARCHIVES + 'archive("a.keras", "one")'
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "refusal"),
+    [
+        (LIBRARY, STOCK + '; wait_for("never")', "CannotResume"),
+        (LIBRARY, "", "WarmStartFailed"),
+        (STOCK, 'announce("Starting"); raise FileNotFoundError', "CannotResume"),
+        (STOCK, 'save(5); wait_for("never")', "WarmStartFailed"),
+    ],
+    ids=["stock saves", "stock finishes", "library raises", "library saves"],
+)
+def test_a_checkpoint_of_the_other_kind_is_refused(new_pod, location, first, second, refusal):
+    before = [new_pod().launch_code(first).ended()[1].checkpoint]
+    run, env = location, {"KEEPSTEP_KEEP_LAST": "1"}
+    if refusal == "WarmStartFailed":
+        run, before, env = (
+            replace(location, url=location.url + "-tuned"),
+            [],
+            variables_for(location, "SOURCE_"),
+        )
+    pod = new_pod(run, env=env).launch_code(second)
+    eventually(lambda: pod.folder.report().refusal, seconds=5)
+    code, report = pod.ended()
+    assert (bool(code), report.outcome, report.refusal) == (True, "Failed", refusal)
+    assert "library" in report.log_tail
+    assert open_store(run).children("checkpoints") == before
+
+
+def test_a_script_that_ends_before_it_shows_its_kind_is_not_refused(new_pod):
+    new_pod().launch_code(LIBRARY).ended()
+    assert new_pod().launch_code("import missing").ended()[1].refusal is None
+    pod = new_pod(env={"KEEPSTEP_HAS_LAUNCHER": "false"})
+    pod.agent.terminate()
+    assert pod.agent.wait(timeout=30) == 0
+    report = read_record(pod.path / "agent-report", Report)
+    assert (report.refusal, report.refusal_if_finished) == (None, "CannotResume")

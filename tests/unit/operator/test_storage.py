@@ -168,3 +168,11 @@ def test_resuming_from_before_the_last_known_commit_is_a_warning():
     assert world.events[-1].message.endswith(
         "Step 30 had been stored, but cannot be resumed from. Steps lost: 15."
     )
+
+
+@pytest.mark.parametrize(("code", "cause"), [(0, "WarmStartFailed"), (1, "Error")])
+def test_without_a_launcher_a_script_that_ignored_its_checkpoint_does_not_succeed(code, cause):
+    world = World(job(replicas=1, launcher="None")).start()
+    world.exit(W0, code, agent=Report(stored=True, refusal_if_finished="WarmStartFailed"))
+    world.step()
+    assert world.status.attempts[0].cause == cause

@@ -85,6 +85,7 @@ class AttemptFolder:
             warning=store.warning and store.warning[:REPORTED_SENTENCE],
             warm_start=store.warm_start,
             skipped=store.skipped,
+            refusal_if_finished=store.refusal_if_finished,
         )
         progress = read_record(self.progress, Progress)
         if progress is None:
@@ -157,7 +158,9 @@ def write_termination_message(report: Report) -> None:
 def _verdict_first(report: Report) -> str:
     """A webhook may add more containers than the operator reckoned with, so the end may be cut off."""
     fields, defaults = asdict(report), asdict(Report())
-    order = dict.fromkeys(("activity", "refusal", "outcome", "stored", "ended_at", "checkpoint", *fields))
+    order = dict.fromkeys(
+        ("activity", "refusal", "refusal_if_finished", "outcome", "stored", "ended_at", "checkpoint", *fields)
+    )
     said = {name: fields[name] for name in order if fields[name] != defaults[name]}
     return json.dumps(said, separators=(",", ":"), ensure_ascii=False)
 

@@ -167,6 +167,8 @@ class StoreState(Record):
     skipped: int = 0
     # The agent has yet to store what the script leaves behind when it ends.
     pending: bool = False
+    # A `Refusal` that holds if the script ran to its end, which an agent without a launcher cannot see.
+    refusal_if_finished: str | None = None
 
 
 class Outcome:
@@ -202,6 +204,7 @@ class Report(Record):
     warning: str | None = None
     warm_start: str | None = None
     skipped: int = 0
+    refusal_if_finished: str | None = None
     # The rest comes only from a launcher whose process has ended.
     outcome: str | None = None
     ended_at: float | None = None
