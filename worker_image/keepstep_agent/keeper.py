@@ -150,6 +150,7 @@ class Keeper:
             checkpoint,
             source,
             lambda: check_claim(store, writer, self._config.job_uid),
+            self._state.meter(checkpoint.folder),
         )
         self._record(manifest)
         sizes = {path: about.st_size for path, about in list_files(source).items()}

@@ -134,11 +134,13 @@ class Mirror:
     def _copy(self, files: Files, paths: Iterable[str], into: Path) -> Path:
         draft = into / f".{MIRROR}"
         shutil.rmtree(draft, ignore_errors=True)
+        count = self._state.meter(f"{into} {hash(frozenset(_versions(files)))}")
         for path in paths:
             target = draft / MIRROR / path
             target.parent.mkdir(parents=True, exist_ok=True)
             with open_file(self._source, path) as source, target.open("wb") as output:
-                shutil.copyfileobj(source, output, CHUNK_BYTES)
+                while chunk := source.read(CHUNK_BYTES):
+                    count(output.write(chunk))
             os.utime(target, ns=(files[path].st_mtime_ns,) * 2)
         return draft
 

@@ -25,7 +25,9 @@ class Outputs:
         models = saved_checkpoints(self._folder.models)
         if models:
             name = CheckpointId(self._state.now.writer, int(models[-1].name))
-            commit(self._store, f"models/{name}", name, models[-1])
+            commit(
+                self._store, f"models/{name}", name, models[-1], progress=self._state.meter(f"models/{name}")
+            )
             self._state.record_output(Output.MODEL, f"models/{name}")
             self._state.record_error(None)
         for model in models:

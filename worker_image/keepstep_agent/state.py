@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +27,7 @@ class State:
         self._folder = folder
         self._lock = threading.RLock()
         self._errors: dict[int, str] = {}
+        self._furthest: dict[int, tuple[str, int]] = {}
         # An agent that crashed carries on where it was.
         self.now = read_record(folder.store_state, StoreState) or StoreState()
         # Not in the folder: an agent that is restarted after a SIGTERM finds the script still running.
@@ -55,6 +57,21 @@ class State:
                 best_value=score.metrics[score.objective or ""],
                 best_goal=score.goal,
             )
+
+    def meter(self, transfer: str) -> Callable[[int], None]:
+        """Counts one try's bytes. A thread's retry of a transfer counts from where the furthest try failed."""
+        thread, done = threading.get_ident(), 0
+
+        def count(size: int) -> None:
+            nonlocal done
+            done += size
+            previous, furthest = self._furthest.get(thread, ("", 0))
+            if previous != transfer or done > furthest:
+                self._furthest[thread] = transfer, done
+                with self._lock, suppress(OSError):  # a full disk, which the upload will relieve
+                    self.update(moved_bytes=self.now.moved_bytes + size)
+
+        return count
 
     def warn(self, message: str) -> None:
         if message != self.now.warning:

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from keepstep.protocol.folder import saved_checkpoints
+from keepstep.protocol.folder import read_record, saved_checkpoints
+from keepstep.protocol.records import StoreState
 from keepstep_agent.storage import open_store
 from tests.integration.pod.pod import variables_for
 from tests.waiting import eventually
@@ -46,6 +47,8 @@ def test_a_refused_last_save_is_named_and_measured_until_it_is_stored(new_pod, p
     pod = new_pod(proxied).launch_code("save(1)")
     assert words in eventually(lambda: pod.folder.report().storage_error)
     assert (error_metric(), pod.launcher.poll()) == ("1.0", None)
+    eventually(lambda: len(proxy.spoiled) > 1)
+    assert read_record(pod.folder.store_state, StoreState).moved_bytes == 1
     proxy.heal()
     assert (pod.ended()[0], error_metric()) == (0, "0.0")
 

@@ -37,8 +37,8 @@ from keepstep.protocol.records import (
 )
 
 POLL_SECONDS = 0.05
-# The operator hears of a crash only when the launcher exits, so a slow store may not hold that up for long.
-COMMIT_WAIT_AFTER_CRASH = 20
+# The operator hears of a crash only when the launcher exits, so a stalled store may not hold that up.
+STALL_SECONDS_AFTER_CRASH = 20
 _FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
@@ -55,7 +55,7 @@ class Launcher:
         ended_at = time.time()
         self._hand_over(outcome)
         crashed = outcome in (Outcome.FAILED, Outcome.PEER_LOST)
-        self._await_commit(COMMIT_WAIT_AFTER_CRASH if crashed else math.inf)
+        self._await_commit(STALL_SECONDS_AFTER_CRASH if crashed else math.inf)
         if (store := self._store()).fatal:
             self._say(str(store.error))
             outcome = Outcome.FAILED
@@ -141,9 +141,14 @@ class Launcher:
         except OSError:
             self._folder.ended.touch()  # takes no block
 
-    def _await_commit(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while not (self._folder.report().stored or self._store().fatal) and time.monotonic() < deadline:
+    def _await_commit(self, stall_seconds: float) -> None:
+        moved, moved_at = 0, time.monotonic()
+        while not (self._folder.report().stored or (store := self._store()).fatal):
+            if store.moved_bytes != moved:
+                moved, moved_at = store.moved_bytes, time.monotonic()
+            # Once we are told to stop, the operator or the kubelet sets the limit.
+            if time.monotonic() - moved_at > stall_seconds and not self._stop_wanted():
+                return
             time.sleep(POLL_SECONDS)
 
     def _store(self) -> StoreState:

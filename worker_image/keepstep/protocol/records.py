@@ -167,6 +167,8 @@ class StoreState(Record):
     skipped: int = 0
     # The agent has yet to store what the script leaves behind when it ends.
     pending: bool = False
+    # Grows while a copy or an upload gets further than any try before it.
+    moved_bytes: int = 0
     # A `Refusal` that holds if the script ran to its end, which an agent without a launcher cannot see.
     refusal_if_finished: str | None = None
 

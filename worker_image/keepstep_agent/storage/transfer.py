@@ -42,7 +42,12 @@ def fetch(store: Store, checkpoint: CheckpointId, target: Path) -> Manifest:
 
 
 def commit(
-    store: Store, folder: str, name: CheckpointId, source: Path, confirm: Callable[[], None] = lambda: None
+    store: Store,
+    folder: str,
+    name: CheckpointId,
+    source: Path,
+    confirm: Callable[[], None] = lambda: None,
+    progress: Progress = lambda _: None,
 ) -> Manifest:
     """Files first, then the manifest, unless `confirm` raises between the two.
 
@@ -53,7 +58,7 @@ def commit(
     paths = list_files(source)
     if manifests.NAME in paths:
         raise OSError(f"{source / manifests.NAME} has the name that the manifest needs")
-    files = [upload(store, folder, source, path) for path in paths]
+    files = [upload(store, folder, source, path, progress) for path in paths]
     confirm()
     now = round(time.time(), 3)
     manifest = Manifest(name.writer, name.step, now, resumable(source), files, read_score(source, SCORE))
@@ -61,10 +66,10 @@ def commit(
     return manifest
 
 
-def upload(store: Store, folder: str, source: Path, path: str) -> File:
+def upload(store: Store, folder: str, source: Path, path: str, progress: Progress = lambda _: None) -> File:
     with open_file(source, path) as opened:
         about = os.fstat(opened.fileno())
-        reader = _HashingReader(opened)
+        reader = _HashingReader(opened, progress)
         store.upload(f"{folder}/{path}", cast(BinaryIO, reader), about.st_size)
     mtime = about.st_mtime if path.startswith(f"{manifests.MIRROR}/") else None
     return File(path, about.st_size, reader.digest.hexdigest(), mtime)
@@ -114,11 +119,12 @@ def _verified(store: Store, folder: str, file: File, progress: Progress) -> Iter
 
 
 class _HashingReader:
-    def __init__(self, source: BinaryIO) -> None:
-        self._source = source
+    def __init__(self, source: BinaryIO, progress: Progress) -> None:
+        self._source, self._progress = source, progress
         self.digest = hashlib.sha256()
 
     def read(self, size: int = -1) -> bytes:
         chunk = self._source.read(size)
         self.digest.update(chunk)
+        self._progress(len(chunk))
         return chunk
