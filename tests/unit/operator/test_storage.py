@@ -176,3 +176,22 @@ def test_without_a_launcher_a_script_that_ignored_its_checkpoint_does_not_succee
     world.exit(W0, code, agent=Report(stored=True, refusal_if_finished="WarmStartFailed"))
     world.step()
     assert world.status.attempts[0].cause == cause
+
+
+@pytest.mark.parametrize(
+    ("other", "run", "shared"),
+    [
+        ({"uid": "87654321-b"}, None, False),
+        ({"uid": "87654321-b"}, "v2", True),
+        ({"namespace": "other"}, None, False),
+        ({"namespace": "other"}, "v2", False),
+    ],
+)
+def test_jobs_of_one_name_share_a_run_only_if_they_name_it_in_one_namespace(other, run, shared):
+    first = job(checkpoints={"run": run})
+    urls = set()
+    for each in (first, first.model_copy(update={"metadata": first.metadata.model_copy(update=other)})):
+        world = World(each.model_copy(deep=True)).start()
+        assert agent_of(world.pods[W0])[0].run.url == world.status.run.url
+        urls.add(world.status.run.url)
+    assert len(urls) == (1 if shared else 2)
