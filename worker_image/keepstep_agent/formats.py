@@ -1,7 +1,7 @@
 """Tells from the files themselves whether a script has finished writing a checkpoint.
 
 No container can see whether another has a file open, and a process that is killed closes its files too. So
-only formats that record their own completion count. An exception can still close a file early: see `shrinkage`.
+only formats that record their own completion count. For one that an exception closed, see `shrinkage`.
 """
 
 import json
@@ -45,7 +45,7 @@ def is_transient(path: str, files: Files) -> bool:
 
 
 def is_note(path: str, files: Files) -> bool:
-    """Whether it is JSON of the script's own. Alone it is no checkpoint, but a start from zero in disguise."""
+    """Whether it is JSON of the script's own. To resume from that alone is to start from zero."""
     parent, name = posixpath.split(path)
     is_backup = name == _BACKUP_METADATA and posixpath.join(parent, _BACKUP_WEIGHTS) in files
     return name.endswith(".json") and not is_backup and not _TRANSIENT.search(path)
@@ -69,9 +69,9 @@ def family(path: str) -> str:
 def select(
     folder: Path, files: Files, *, origin: Path | None = None, held: Collection[str] = ()
 ) -> tuple[list[str], int]:
-    """The files, other than notes, that make up the folder's checkpoint, and the step that they speak of, or 0.
+    """The files of the folder's checkpoint, other than notes, and the step that they speak of, or 0.
 
-    If `folder` is a copy, `origin` is where the script wrote. `held` are the previous checkpoint's files.
+    If `folder` is a copy, `origin` is where the script wrote. `held` is the previous checkpoint.
     """
     chosen, steps = [], [0]
     for path in (each for each in files if not _TRANSIENT.search(each)):

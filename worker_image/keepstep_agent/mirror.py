@@ -111,7 +111,7 @@ class Mirror:
                 if changed := versions - _versions(now):
                     raise IncompleteError(min(changed)[0])
                 formats.select(draft / MIRROR, list_files(draft / MIRROR), origin=self._source)
-                # A note on these tensors tends to be written just after them. One on newer tensors must stay out.
+                # A note tends to follow its tensors by a moment. One on newer tensors must stay out.
                 if all(formats.is_note(path, now) for path, *_ in _versions(now) - _versions(files)):
                     self._notes.refresh(now)
                 self._notes.copy_to(draft / MIRROR)
@@ -146,9 +146,7 @@ class Mirror:
 
     def _warn_of(self, path: str) -> None:
         if path in self._notes.unparsed:
-            self._warn(
-                f"{path} is not JSON of up to 2 MiB, so checkpoints hold only its last version that was."
-            )
+            self._warn(f"{path} is not JSON of up to 2 MiB, so only its last version that was is stored.")
         else:
             self._warn(
                 f"Keepstep cannot tell when {path} is complete, so it is stored only when the script "

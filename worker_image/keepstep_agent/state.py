@@ -59,7 +59,7 @@ class State:
             )
 
     def meter(self, transfer: str) -> Callable[[int], None]:
-        """Counts one try's bytes. A thread's retry of a transfer counts from where the furthest try failed."""
+        """Counts one try's bytes. A retry counts only from where the thread's furthest try failed."""
         thread, done = threading.get_ident(), 0
 
         def count(size: int) -> None:

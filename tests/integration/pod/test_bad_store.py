@@ -97,9 +97,7 @@ def test_a_job_whose_run_is_taken_over_stops_and_says_by_whom(new_pod):
 def test_a_mistyped_warm_start_fails_before_the_script_runs(new_pod, location, typo, words):
     url = typo.format(location.url)
     source = variables_for(replace(location, url=url), "SOURCE_")
-    pod = new_pod(env=source).launch_code('announce("Training")')
-    eventually(lambda: pod.folder.report().refusal, seconds=10)
-    code, report = pod.ended()
+    code, report = new_pod(env=source).launch_code('announce("Training")').ended()
     assert (code, report.refusal, report.activity) == (1, "WarmStartFailed", None)
     assert words.format(url) in report.storage_error
 

@@ -139,9 +139,7 @@ def test_a_checkpoint_of_the_other_kind_is_refused(new_pod, location, first, sec
             [],
             variables_for(location, "SOURCE_"),
         )
-    pod = new_pod(run, env=env).launch_code(second)
-    eventually(lambda: pod.folder.report().refusal, seconds=5)
-    code, report = pod.ended()
+    code, report = new_pod(run, env=env).launch_code(second).ended()
     assert (bool(code), report.outcome, report.refusal) == (True, "Failed", refusal)
     assert "library" in report.log_tail
     assert open_store(run).children("checkpoints") == before
