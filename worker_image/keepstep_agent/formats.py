@@ -1,7 +1,7 @@
 """Tells from the files themselves whether a script has finished writing a checkpoint.
 
 No container can see whether another has a file open, and a process that is killed closes its files too. So
-only formats that record their own completion count.
+only formats that record their own completion count. For one that an exception closed, see `shrinkage`.
 """
 
 import json
@@ -10,9 +10,9 @@ import posixpath
 import re
 import struct
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from keepstep_agent.storage.files import open_file
 
@@ -26,6 +26,7 @@ _TRANSIENT = re.compile(
     r"_temp(_[0-9a-f]+)?/part-|\.tmp[0-9a-f]*$|\.tempstate[0-9]+$|(^|/)workertemp_|\.bkp$"
 )
 _BACKUP_WEIGHTS, _BACKUP_METADATA = "latest.weights.h5", "training_metadata.json"
+_KERAS_WEIGHTS = "model.weights.h5"
 # Parsing more would take more memory than the agent has.
 _MAX_TEXT = 2 << 20
 _MAX_STEP = 10**11
@@ -43,19 +44,43 @@ def is_transient(path: str, files: Files) -> bool:
     return bool(_TRANSIENT.search(path))
 
 
-def select(folder: Path, files: Files, *, origin: Path | None = None) -> tuple[list[str], int]:
-    """The files that make up the folder's checkpoint, and the step that they speak of, or 0.
+def is_note(path: str, files: Files) -> bool:
+    """Whether it is JSON of the script's own. To resume from that alone is to start from zero."""
+    parent, name = posixpath.split(path)
+    is_backup = name == _BACKUP_METADATA and posixpath.join(parent, _BACKUP_WEIGHTS) in files
+    return name.endswith(".json") and not is_backup and not _TRANSIENT.search(path)
 
-    If `folder` is a copy, `origin` is where the script wrote.
+
+def read_json(source: BinaryIO) -> bytes | None:
+    """Its content, if that parses."""
+    content = source.read(_MAX_TEXT + 1)
+    try:
+        json.loads(content)
+    except (ValueError, RecursionError):
+        return None
+    return content if len(content) <= _MAX_TEXT else None
+
+
+def family(path: str) -> str:
+    """What the saves of one saver have in common: their path without its epoch, step or score."""
+    return re.sub(r"[0-9]+(\.[0-9]+)?(e[-+][0-9]+)?", "#", path)
+
+
+def select(
+    folder: Path, files: Files, *, origin: Path | None = None, held: Collection[str] = ()
+) -> tuple[list[str], int]:
+    """The files of the folder's checkpoint, other than notes, and the step that they speak of, or 0.
+
+    If `folder` is a copy, `origin` is where the script wrote. `held` is the previous checkpoint.
     """
     chosen, steps = [], [0]
     for path in (each for each in files if not _TRANSIENT.search(each)):
         name = posixpath.basename(path)
         if name == STATE_FILE:
             prefix = _named_prefix(folder, path, origin or folder)
-            chosen += [path, *_bundle(prefix, files)]
+            chosen += [path, *_bundle(prefix, files), *_other_savers(prefix, files, held)]
             steps += map(int, _NUMBERED.findall(prefix))
-        elif name.endswith(".json") and files[path].st_size > _MAX_TEXT:
+        elif is_note(path, files):
             continue
         elif is_whole := _CHECKS.get(posixpath.splitext(name)[1]):
             with open_file(folder, path) as source:
@@ -64,9 +89,6 @@ def select(folder: Path, files: Files, *, origin: Path | None = None) -> tuple[l
             chosen.append(path)
             if name in (_BACKUP_WEIGHTS, _BACKUP_METADATA):
                 steps.append(_backup_epoch(folder, path, files))
-    # Settings alone are no checkpoint: resuming from them would be a start from zero in disguise.
-    if all(path.endswith(".json") for path in chosen):
-        return [], 0
     return sorted(set(chosen)), max(step for step in steps if step < _MAX_STEP)
 
 
@@ -91,6 +113,22 @@ def _bundle(prefix: str, files: Files) -> list[str]:
     return [match[0] for match in parts]
 
 
+def _other_savers(named: str, files: Files, held: Collection[str]) -> list[str]:
+    """Savers that share a folder share its `checkpoint` file, which names only the last to save."""
+    beside = (path for path in files if posixpath.dirname(path) == posixpath.dirname(named))
+    indexes = [path for path in beside if path.endswith(".index") and not _TRANSIENT.search(path)]
+    newest: dict[str, list[str]] = {family(named): []}
+    for index in sorted(indexes, key=lambda path: files[path].st_mtime_ns, reverse=True):
+        prefix = index.removesuffix(".index")
+        try:
+            if family(prefix) not in newest:
+                newest[family(prefix)] = _bundle(prefix, files)
+        except IncompleteError:
+            if index in held:  # it is being written again, and must not drop out meanwhile
+                raise
+    return [path for bundle in newest.values() for path in bundle]
+
+
 def _backup_epoch(folder: Path, path: str, files: Files) -> int:
     """Keras' BackupAndRestore overwrites the weights, and then the file that says which epoch they are of."""
     parent = posixpath.dirname(path)
@@ -104,14 +142,14 @@ def _backup_epoch(folder: Path, path: str, files: Files) -> int:
     return int(epoch[1]) if epoch else 0
 
 
-def _is_closed_hdf5(source: BinaryIO) -> bool:
+def _is_closed_hdf5(source: IO[bytes], size: int | None = None) -> bool:
     """HDF5 flags a file while it is open for writing, and records its length. See its superblock's format."""
     head = source.read(64).ljust(64, b"\xff")
     if not head.startswith(b"\x89HDF\r\n\x1a\n"):
         return False
     flags_at, end_at = {0: (20, 40), 1: (20, 44)}.get(head[8], (11, 28))
     (end,) = struct.unpack_from("<Q", head, end_at)
-    return not head[flags_at] & 1 and bool(end <= source.seek(0, os.SEEK_END))
+    return not head[flags_at] & 1 and bool(end <= (size or source.seek(0, os.SEEK_END)))
 
 
 def _is_closed_zip(source: BinaryIO) -> bool:
@@ -124,18 +162,42 @@ def _is_closed_zip(source: BinaryIO) -> bool:
         return False
 
 
-def _is_json(source: BinaryIO) -> bool:
-    try:
-        json.loads(source.read(_MAX_TEXT))
-    except ValueError:
+def _is_whole_keras(source: BinaryIO) -> bool:
+    """Keras writes the directory even when an exception ends its save, and then leaves the weights out."""
+    if not _is_closed_zip(source):
         return False
-    return True
+    try:
+        with zipfile.ZipFile(source) as archive:
+            members = set(archive.namelist())
+            if not members & {"metadata.json", "config.json"}:
+                return True  # Keras begins with these, so another program wrote it
+            if not members >= {"config.json", _KERAS_WEIGHTS}:
+                return members >= {"config.json", "model.weights.npz"}
+            with archive.open(_KERAS_WEIGHTS) as weights:
+                return _is_closed_hdf5(weights, archive.getinfo(_KERAS_WEIGHTS).file_size)
+    except (zipfile.BadZipFile, EOFError):
+        return False
+
+
+def extent(folder: Path, path: str) -> int | None:
+    """How many bytes a closed HDF5 file or archive holds, before compression. None for other files."""
+    check = _CHECKS.get(posixpath.splitext(path)[1])
+    if check not in (_is_closed_hdf5, _is_closed_zip, _is_whole_keras):
+        return None
+    with open_file(folder, path) as source:
+        if check is _is_closed_hdf5:
+            return source.seek(0, os.SEEK_END)
+        try:
+            with zipfile.ZipFile(source) as archive:
+                return sum(member.file_size for member in archive.infolist())
+        except zipfile.BadZipFile:
+            raise IncompleteError(path) from None
 
 
 _CHECKS: dict[str, Callable[[BinaryIO], bool]] = {
     ".h5": _is_closed_hdf5,
     ".hdf5": _is_closed_hdf5,
-    ".keras": _is_closed_zip,
+    ".keras": _is_whole_keras,
     ".npz": _is_closed_zip,
-    ".json": _is_json,
+    ".json": lambda source: read_json(source) is not None,
 }

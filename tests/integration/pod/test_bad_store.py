@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from keepstep.protocol.folder import saved_checkpoints
+from keepstep.protocol.folder import read_record, saved_checkpoints
+from keepstep.protocol.records import StoreState
 from keepstep_agent.storage import open_store
 from tests.integration.pod.pod import variables_for
 from tests.waiting import eventually
@@ -46,6 +47,8 @@ def test_a_refused_last_save_is_named_and_measured_until_it_is_stored(new_pod, p
     pod = new_pod(proxied).launch_code("save(1)")
     assert words in eventually(lambda: pod.folder.report().storage_error)
     assert (error_metric(), pod.launcher.poll()) == ("1.0", None)
+    eventually(lambda: len(proxy.spoiled) > 1)
+    assert read_record(pod.folder.store_state, StoreState).moved_bytes == 1
     proxy.heal()
     assert (pod.ended()[0], error_metric()) == (0, "0.0")
 
@@ -56,7 +59,7 @@ def test_an_upload_that_is_cut_off_falls_back_and_its_debris_goes(new_pod, proxi
     eventually(lambda: proxy.spoiled)
     for process in first.processes:
         process.terminate() if process is first.launcher else process.kill()
-    second = new_pod(env={"KEEPSTEP_KEEP_LAST": "2"}).launch_code("commit(20)")
+    second = new_pod(env={"KEEPSTEP_KEEP_LAST": "2"}).launch_code('commit(20); announce("Exited")')
     assert second.ended()[1].resumed_step == 10
     assert open_store(location).children("checkpoints") == ["000001-000000000010", "000002-000000000020"]
 
@@ -73,7 +76,7 @@ def test_a_key_that_may_not_delete_costs_a_warning(new_pod, proxied, proxy):
 def test_a_damaged_checkpoint_is_passed_over_with_a_warning(new_pod, location):
     new_pod().launch_code("commit(1); commit(2)").ended()
     open_store(location).remove("checkpoints/000001-000000000002/weights")
-    _, report = new_pod().launch_code("").ended()
+    _, report = new_pod().launch_code('announce("Exited")').ended()
     assert (report.resumed_step, "000002: weights is missing" in report.warning) == (1, True)
 
 
@@ -81,18 +84,22 @@ def test_a_job_whose_run_is_taken_over_stops_and_says_by_whom(new_pod):
     old = new_pod().launch_code('commit(1); announce("Training"); wait_for("go"); save(2); wait_for("never")')
     old.reach("Training")
     other = {"KEEPSTEP_JOB_UID": "other-uid", "KEEPSTEP_JOB_NAME": "other"}
-    assert new_pod(attempt=1, env=other).launch_code("").ended()[1].resumed_step == 1
+    assert new_pod(attempt=1, env=other).launch_code('announce("Exited")').ended()[1].resumed_step == 1
     (old.folder.path / "go").touch()
     code, report = old.ended()
     assert (bool(code), report.outcome, report.refusal) == (True, "Failed", "RunTakenOver")
     assert "Job other (UID other-uid) has taken over" in report.log_tail
 
 
-def test_a_mistyped_warm_start_fails_before_the_script_runs(new_pod, location):
-    source = variables_for(replace(location, url=location.url + "-typo"), "SOURCE_")
+@pytest.mark.parametrize(
+    ("typo", "words"), [("{}-typo", "{}: there is no checkpoint"), ("s3://typo/run", "NoSuchBucket")]
+)
+def test_a_mistyped_warm_start_fails_before_the_script_runs(new_pod, location, typo, words):
+    url = typo.format(location.url)
+    source = variables_for(replace(location, url=url), "SOURCE_")
     code, report = new_pod(env=source).launch_code('announce("Training")').ended()
     assert (code, report.refusal, report.activity) == (1, "WarmStartFailed", None)
-    assert f"{location.url}-typo: there is no checkpoint" in report.storage_error
+    assert words.format(url) in report.storage_error
 
 
 def test_a_job_without_storage_runs(new_pod):
