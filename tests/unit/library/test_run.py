@@ -42,6 +42,12 @@ def test_finished_stages_only_restore_and_the_last_can_grow(restart, tmp_path):
     assert tf.train.load_checkpoint(str(tmp_path / "9")).get_tensor("counter/0") == 6
 
 
+def test_fit_stores_its_tensors_under_the_documented_names(restart, tmp_path):
+    restart().fit(compiled(SGD(1e-4)), X, X, verbose=0, export=False)
+    keys = tf.train.load_checkpoint(str(tmp_path / "1")).get_variable_to_shape_map()
+    assert {key.rpartition("/")[0] for key in keys} == {"", "model", "model/metrics", "model.optimizer"}
+
+
 def test_a_stage_left_by_break_is_not_run_again_once_the_next_has_saved(restart):
     run = restart()
     assert [count(run, 100, stop_at=2), count(run, 1)] == [([0, 1, 2], 3), ([0], 1)]

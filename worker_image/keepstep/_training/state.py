@@ -209,7 +209,8 @@ def optimizers_of(model: Any) -> dict[str, Any]:
     """The one that it was compiled with, and any that it or its parts keep for their own `train_step`."""
     found: dict[int, tuple[str, Any]] = {}
     for number, part in enumerate(dialect_of(model).layers_in(model) if is_model(model) else ()):
-        for attribute, value in vars(part).items():
+        # TensorFlow keeps lists of its own there, whose order would end up in the checkpoint's keys.
+        for attribute, value in (each for each in vars(part).items() if not each[0].startswith("_self_")):
             name = f"{number}.{attribute}" if number else attribute
             inside = list(value.values()) if isinstance(value, dict) else value
             held = (
