@@ -24,11 +24,13 @@ def save(step, loss=None):
         write_record(folder.outbox / ".draft" / "score.json", Score({"loss": str(loss)}, "loss"))
     (folder.outbox / ".draft" / "weights").write_text(str(step))
     (folder.outbox / ".draft").rename(folder.outbox / str(step))
+def pause(launcher=os.getppid()):
+    time.sleep(0.01) if os.getppid() == launcher else os._exit(1)  # a test that failed leaves no process
 def commit(step, loss=None):
     save(step, loss)
-    while (folder.outbox / str(step)).exists(): time.sleep(0.01)
+    while (folder.outbox / str(step)).exists(): pause()
 def wait_for(name):
-    while not (folder.path / name).exists(): time.sleep(0.01)
+    while not (folder.path / name).exists(): pause()
 """
 
 
