@@ -25,9 +25,8 @@ def job_with_servers(name, workers, ps):
     return job
 
 
-@pytest.mark.parametrize(
-    ("workers", "ps", "victim"), [(1, 1, "ps-0"), pytest.param(3, 2, "chief-0", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("workers", "ps", "victim"), [(1, 1, "ps-0"), (3, 2, "chief-0")])
 def test_asynchronous_training_loses_no_step_to_an_eviction(kubectl, workers, ps, victim):
     name = f"lose-{victim}"
     kubectl.apply(job_with_servers(name, workers, ps))
