@@ -2,6 +2,7 @@
 
 import signal
 
+import keras
 import pytest
 
 from keepstep import Run
@@ -43,3 +44,8 @@ def crashing_at(tick):
             raise CrashError
 
     return count
+
+
+needs_new_keras = pytest.mark.skipif(
+    tuple(map(int, keras.__version__.split(".")[:2])) < (3, 16), reason="Keras 3.12 and earlier raise here"
+)

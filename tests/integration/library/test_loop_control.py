@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from keepstep.protocol.folder import saved_checkpoints
+from tests.sessions import needs_new_keras
 
 X = np.random.default_rng(0).normal(size=(20, 2))
 
@@ -92,6 +93,7 @@ def test_a_step_of_the_models_own_may_log_under_any_names(restart):
     assert history == {"renamed": [pytest.approx(np.mean((model(X).numpy() - X) ** 2))], "rows": [4]}
 
 
+@needs_new_keras
 def test_a_metric_may_give_a_dict_and_a_model_may_fix_its_batch_size(restart):
     class Both(keras.metrics.MeanAbsoluteError):
         def result(self):

@@ -11,7 +11,7 @@ import pytest
 
 import keepstep
 from keepstep.protocol.folder import saved_checkpoints
-from tests.sessions import CrashError
+from tests.sessions import CrashError, needs_new_keras
 
 X = np.random.default_rng(0).normal(size=(20, 2)).astype(np.float32)
 DATA = {"x": X, "y": X, "batch_size": 3, "verbose": 0, "validation_data": (X[:7], X[:7])}
@@ -163,7 +163,7 @@ def with_vocabulary():
     return keras.Sequential([keras.Input((1,), dtype="string"), words, keras.layers.Dense(2)]), texts
 
 
-@pytest.mark.parametrize("make", [adapted_and_frozen, with_vocabulary])
+@pytest.mark.parametrize("make", [adapted_and_frozen, pytest.param(with_vocabulary, marks=needs_new_keras)])
 def test_a_loaded_checkpoint_has_what_its_layers_were_adapted_to(restart, tmp_path, make):
     run, (model, x) = restart(), make()
     model.compile("adam", "mse")
