@@ -98,6 +98,7 @@ def read_pod(pod: Json) -> Pod | None:
     has_launcher = annotations.get(naming.LAUNCHER_ANNOTATION) == "true"
     launcher_report = parse_report(_message(trainer)) if has_launcher else None
     init_exits = (_exit(each["name"], each["state"]) for each in inits if each["name"] not in sidecars)
+    agent: Json = next((each for each in inits if each["name"] == naming.AGENT_CONTAINER), {})
     disruption = conditions.get("DisruptionTarget", {})
     return Pod(
         name=metadata["name"],
@@ -113,19 +114,18 @@ def read_pod(pod: Json) -> Pod | None:
         phase=status.get("phase", "Pending"),
         verdict=_remark(status),
         disruption=_remark(disruption) if disruption.get("status") == "True" else None,
-        waiting=_agent_crash(inits) or _waiting(conditions, states),
+        waiting=_agent_crash(agent) or _waiting(conditions, states),
         deletion_deadline=_time(metadata.get("deletionTimestamp")),
         node_lost=_node_lost(conditions, spec),
         has_containers=bool(states),
         trainer_running="running" in trainer,
         exit=next((each for each in init_exits if each and each.code), _exit(trainer_name, trainer)),
         launcher_report=launcher_report if launcher_report and launcher_report.outcome else None,
-        agent_report=_agent_report(inits),
+        agent_report=_agent_report(agent),
     )
 
 
-def _agent_report(inits: list[Json]) -> Report | None:
-    agent = next((each for each in inits if each["name"] == naming.AGENT_CONTAINER), {})
+def _agent_report(agent: Json) -> Report | None:
     # The kubelet restarts an agent that has refused, and it refuses again.
     earlier = parse_report(_message(agent.get("lastState", {})))
     return parse_report(_message(agent.get("state", {}))) or (
@@ -133,8 +133,7 @@ def _agent_report(inits: list[Json]) -> Report | None:
     )
 
 
-def _agent_crash(inits: list[Json]) -> Remark | None:
-    agent = next((each for each in inits if each["name"] == naming.AGENT_CONTAINER), {})
+def _agent_crash(agent: Json) -> Remark | None:
     crash = _exit(naming.AGENT_CONTAINER, agent.get("lastState", {}))
     if crash is None or agent.get("started") or parse_report(crash.message):
         return None

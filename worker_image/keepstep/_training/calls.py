@@ -47,7 +47,8 @@ def call_for(
 class _InStep:
     def __init__(self, step: KerasStep, spec: Any, boundary: Boundary, length: int) -> None:
         self.length = 1 if step.model.run_eagerly else length
-        self._spec, self._eager = spec, step.model.run_eagerly
+        self._spec, self._dtypes = spec, tf.nest.map_structure(lambda each: each.dtype, spec)
+        eager = step.model.run_eagerly
         self._names: list[str] = []
 
         def one(data: Any, seeds: Any, wish: Any, counts: Any) -> Any:
@@ -57,7 +58,7 @@ class _InStep:
 
         # One signature for every batch size: a worker that retraced alone would lose step with its peers.
         signature = [spec, boundary.seeds_spec, _WISH, tf.TensorSpec([2], tf.int32)]
-        self._one = one if self._eager else tf.function(one, input_signature=signature, autograph=False)
+        self._one = one if eager else tf.function(one, input_signature=signature, autograph=False)
         flat = [
             (tf.TensorSpec([None], each.dtype), _stacked([each.shape.rank])) for each in tf.nest.flatten(spec)
         ]
@@ -67,7 +68,7 @@ class _InStep:
     def __call__(self, batches: list[Batch], seeds: list[Any], wish: int) -> Outcome:
         counts = np.array([[batch.own, batch.whole] for batch in batches], np.int32)
         if self.length == 1:
-            data = tf.nest.map_structure(tf.convert_to_tensor, batches[0].data, self._dtypes())
+            data = tf.nest.map_structure(tf.convert_to_tensor, batches[0].data, self._dtypes)
             wishes, logs, predictions = self._one(data, seeds[0], np.float64(wish), counts[0])
         else:
             # End to end with their shapes, since batches may differ in any dimension.
@@ -81,9 +82,6 @@ class _InStep:
             ]
             wishes, logs, predictions = self._several(flat, np.stack(seeds), np.float64(wish), counts)
         return Outcome(wishes.numpy(), _plain(dict(zip(self._names, logs, strict=True))), [predictions])
-
-    def _dtypes(self) -> Any:
-        return tf.nest.map_structure(lambda each: each.dtype, self._spec)
 
     def _loop(self, flat: list[tuple[Any, Any]], seeds: Any, wish: Any, counts: Any) -> Any:
         def run(number: Any) -> Any:
