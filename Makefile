@@ -16,11 +16,11 @@ ON_VARIANTS := $(LIBRARY)
 # Or each of the tests' many processes compiles the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-# TensorFlow has no wheels for Intel Macs.
+# No framework has wheels for Intel Macs.
 ifeq ($(shell uname -sm),Darwin x86_64)
 EXTRAS := operator,dev
 else
-EXTRAS := operator,dev,tensorflow
+EXTRAS := operator,dev,tensorflow,torch,jax,models
 endif
 
 # The tests off the cluster need Linux, and some of their programs come from apt.

@@ -37,7 +37,7 @@ def pins(lock):
 @pytest.mark.parametrize("platform", [*LINUX, INTEL_MAC, APPLE_SILICON])
 def test_what_make_installs_is_pinned_and_has_wheels(platform, python):
     # As in the Makefile.
-    extras = ("operator", "dev") if platform == INTEL_MAC else ("operator", "dev", "tensorflow")
+    extras = ("operator", "dev", *(() if platform == INTEL_MAC else ("tensorflow", "torch", "jax", "models")))
     sources = ("pyproject.toml", "--constraint=constraints.txt", *(f"--extra={each}" for each in extras))
     assert wheels(platform, python, *sources) <= pins("constraints.txt")
 

@@ -26,6 +26,9 @@ WORKER = "worker"
 PS = "ps"
 EVALUATOR = "evaluator"
 
+# The values of `spec.framework`.
+TENSORFLOW, PYTORCH, JAX = "TensorFlow", "PyTorch", "JAX"
+
 # With the longest job name, this keeps TF_CONFIG under Linux's 128 KiB for one variable.
 MAX_REPLICAS = 1000
 
@@ -50,6 +53,10 @@ PARAMETER_PREFIX = "KEEPSTEP_PARAM_"
 CHECKPOINT_DIR = "KEEPSTEP_CHECKPOINT_DIR"
 
 # For the library.
+# The job's `spec.framework`. Without it, TensorFlow.
+FRAMEWORK = "KEEPSTEP_FRAMEWORK"
+# With PyTorch and JAX: how many processes a worker trains in. Without it, one for each of its GPUs.
+PROCESSES = "KEEPSTEP_PROCESSES"
 PARAMETERS = "KEEPSTEP_PARAMETERS"
 EVERY_STEPS = "KEEPSTEP_CHECKPOINT_EVERY_STEPS"
 EVERY_SECONDS = "KEEPSTEP_CHECKPOINT_EVERY_SECONDS"
