@@ -12,7 +12,7 @@ from tests.guides import alike, generative, recipes, sequences, structured, visi
 from tests.guides.running import on_workers, with_plain_keras
 
 # Words of what the library must say where workers differ from one process.
-COUPLED, NORMALIZED, SPARSE = "compares the examples", "synchronized=True", "repeated rows"
+COUPLED, NORMALIZED, SPARSE = "compares the examples", "pass it synchronized=True", "repeated rows"
 SUMMED, AVERAGED = "is a sum over the examples", "the values are then averaged"
 DIFFERENT = {COUPLED, NORMALIZED, SUMMED, AVERAGED}
 
@@ -34,7 +34,7 @@ class Model:
 MODELS = [
     Model(generative.gan, noisy=True),
     Model(generative.wasserstein_gan, noisy=True, tolerance=2e-4),  # XLA rounds a gradient that cancels
-    Model(generative.vae, noisy=True, in_plain_keras=(alike.without_xla,)),
+    Model(generative.vae, noisy=True),
     Model(generative.quantized_autoencoder, says=(SPARSE,)),
     Model(generative.diffusion, noisy=True),
     Model(recipes.distillation),
@@ -65,7 +65,7 @@ MODELS = [
     Model(sequences.raw_text, says=(SPARSE,)),
     Model(sequences.padded_batches, says=(SPARSE,)),
     Model(sequences.ragged_batches, says=(SPARSE,)),
-    Model(sequences.transformer, noisy=True, in_plain_keras=(alike.without_xla,)),
+    Model(sequences.transformer, noisy=True),
     Model(sequences.ignored_class, says=(SPARSE,)),
     Model(sequences.loss_masked_by_hand, says=(COUPLED, SPARSE)),
     Model(sequences.endpoint_layer),

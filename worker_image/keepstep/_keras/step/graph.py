@@ -1,5 +1,6 @@
 """The graph of a Keras model's training or test step across the replicas. Keras' own cannot do that."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -15,7 +16,7 @@ from keepstep._backends.tensorflow.data.source import TensorSource
 from keepstep._backends.tensorflow.metrics import gathering, updates
 from keepstep._backends.tensorflow.metrics.updates import Update
 from keepstep._backends.tensorflow.patches import dialect_of, graphs, keras3, metric_kinds
-from keepstep._backends.tensorflow.patches.replacing import replaced
+from keepstep._backends.tensorflow.patches.replacing import replaced, together
 from keepstep._backends.tensorflow.state import late_variables
 from keepstep._backends.tensorflow.state.kinds import has_weights, is_model, overrides
 from keepstep._backends.tensorflow.state.train_state import State
@@ -318,12 +319,28 @@ class KerasStep:
         self._is_outdated = True
         return False
 
+    def _exchanges_against_xla(self) -> AbstractContextManager[None]:
+        """Those of a loss or a layer. In the trace that is discarded, its own value stands in for all."""
+
+        def noticed(name: str) -> AbstractContextManager[None]:
+            exchange = getattr(self._collective.context_class, name)
+
+            def ask(*arguments: Any, **options: Any) -> Any:
+                if graphs.in_xla() and not self._can_sum(name):
+                    return inspect.signature(exchange).bind(*arguments, **options).arguments["value"]
+                return exchange(*arguments, **options)
+
+            return replaced(self._collective.context_class, name, ask)
+
+        return together(map(noticed, ("all_gather", "all_reduce")))
+
     @contextmanager
     def _intercepting(self) -> Iterator[None]:
         with (
             # A cached trace would hold another graph's tensors, and miss all that is intercepted here.
             nullcontext() if tf.executing_eagerly() else graphs.functions_traced_afresh(),
             graphs.functions_inlined() if self._inlines else nullcontext(),
+            self._exchanges_against_xla() if self._xla and self._collective.replicas > 1 else nullcontext(),
             self.recurrent.by_rows(),
             self.logs.watching_metrics(),
             self.gradients.intercepting(),
