@@ -1,4 +1,4 @@
-"""Starts scripts from a process that has imported TensorFlow, which spares each of them some seconds.
+"""Starts scripts from a process that has imported their framework, which spares each of them some seconds.
 
 `command` gives a small program that stands for the script: it passes on its environment, output, network
 and signals, and ends as the script does. This file is that program, and the server too.
@@ -18,11 +18,16 @@ import tempfile
 
 NETWORK = "/proc/self/ns/net"
 CLONE_NEWNET = 0x40000000
+IMPORTED = {
+    "tensorflow": ["keepstep._keras.api"],
+    "torch": ["keepstep._backends.torch.backend"],
+    "jax": ["keepstep._backends.jax.backend", "flax.linen", "optax"],
+}
 
 
-def command(script, number):
+def command(script, number, framework="tensorflow"):
     """Forks share their hash seed and their addresses, so odd and even numbers have servers of their own."""
-    return [sys.executable, "-I", "-S", __file__, _server(number % 2), str(script)]
+    return [sys.executable, "-I", "-S", __file__, _server(number % 2, framework), str(script)]
 
 
 def forking(source):
@@ -33,11 +38,11 @@ def forking(source):
 
 
 @functools.cache
-def _server(_):
+def _server(_, framework):
     folder = tempfile.TemporaryDirectory()
     address = os.path.join(folder.name, "socket")
     with socket.create_server(address, family=socket.AF_UNIX) as listener:
-        arguments = [sys.executable, "-u", __file__, str(listener.fileno())]
+        arguments = [sys.executable, "-u", __file__, f"{listener.fileno()}:{framework}"]
         server = subprocess.Popen(arguments, stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
     atexit.register(lambda: (server.communicate(), folder.cleanup()))
     return address
@@ -106,16 +111,19 @@ if __name__ == "__main__" and len(sys.argv) > 2:
     _stand_in(*sys.argv[1:])
 elif __name__ == "__main__":
     import gc
+    import importlib
     import runpy
 
     del sys.path[0]
     # It depends on the script's environment, so it is applied after the fork.
     variant = os.environ.pop("KEEPSTEP_TEST_VARIANT", None)
-    import keepstep._keras.api  # noqa: F401
+    listener, framework = sys.argv[1].split(":")
+    for module in IMPORTED[framework]:
+        importlib.import_module(module)
 
     gc.freeze()  # or a fork's first collection copies all that it shares
-    if arguments := _serve(socket.socket(fileno=int(sys.argv[1]))):
-        if variant:
+    if arguments := _serve(socket.socket(fileno=int(listener))):
+        if variant and framework == "tensorflow":
             runpy.run_path(os.path.join(os.path.dirname(__file__), "variants/machines.py"))["VARIANTS"][
                 variant
             ]()

@@ -128,9 +128,8 @@ class Arrays(TrainState):
         super().__init__(objects, VALUES)
         self._arrays = {f"{name}/0": each for name, each in objects.items() if not is_plain(each)}
 
-    def _require_known(self, name, each):
-        if not isinstance(each, np.ndarray):
-            raise TypeError(f"state[{name!r}] is no array.")
+    def _plain_among(self, objects):
+        return {name: each for name, each in objects.items() if is_plain(each)}
 
     def tensors(self):
         return {key: each.copy() for key, each in self._arrays.items()}

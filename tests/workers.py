@@ -1,4 +1,4 @@
-"""Real TensorFlow processes on loopback."""
+"""Real training processes on loopback."""
 
 import io
 import itertools
@@ -53,7 +53,7 @@ def run_workers(
     """Run the script to its end on so many workers, which keep their checkpoints in `folder`.
 
     `cue` is (rank, signal, step): that worker sends itself the signal after that step. A script that is
-    `forked` finds TensorFlow imported.
+    `forked` finds its `framework` imported.
     """
     variables = {
         **dict(variables),
@@ -68,6 +68,7 @@ def run_workers(
 
     output, shape = io.BytesIO(), Shape(workers, ps=ps, evaluator=evaluator)
     path = SCRIPTS / script
-    command = fork_server.command(path, next(_starts)) if forked else [sys.executable, path]
+    framework = parameters.get("framework", "tensorflow")
+    command = fork_server.command(path, next(_starts), framework) if forked else [sys.executable, path]
     ending = run_processes(command, shape, output, variables_of)
     return Ended(ending.code, output.getvalue().decode() + ending.message)

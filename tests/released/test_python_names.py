@@ -29,7 +29,9 @@ def test_the_public_surface_is_deliberate():
     assert keepstep.__all__ == ["Run", "init", "load"]
     public = [name for name in dir(keepstep.Run) if not name.startswith("_")]
     assert public == [
+        "backward",
         "cache",
+        "device",
         "evaluate",
         "export",
         "fit",

@@ -1,4 +1,4 @@
-"""Distributed TensorFlow training that resumes exactly where it was interrupted.
+"""Distributed training in TensorFlow, PyTorch or JAX that resumes exactly where it was interrupted.
 
 run = keepstep.init(seed=0)
 with run.strategy.scope():

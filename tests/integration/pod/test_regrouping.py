@@ -1,106 +1,17 @@
 """An elastic job's pods through losses and joins, with the test as their operator."""
 
+# ruff: noqa: F811
+
 import json
 import os
 import signal
 
 import pytest
 
-from bench.servers import free_ports
-from keepstep.protocol.folder import HISTORY, write_text
+from keepstep.protocol.folder import HISTORY
 from keepstep.protocol.records import NEEDS_LIBRARY
-from tests import fork_server
+from tests.integration.pod.job import ELASTIC, new_job  # noqa: F401
 from tests.isolation import isolated  # noqa: F401
-from tests.waiting import eventually
-from tests.workers import SCRIPTS, run_workers
-
-ELASTIC = {"default_shards": 4, "may_stay": True, "may_hand_over": True}
-
-
-class Job:
-    def __init__(self, new_pod, folder, **parameters):
-        self._new_pod, self._folder, self._parameters = new_pod, folder, parameters
-        self.attempt, self.members, self.pods, self._ports = 0, [], {}, {}
-
-    def add(self, index, *, joins, **told):
-        pod = self.pods[index] = self._new_pod(attempt=self.attempt + 1, index=index, action="Prepare")
-        (self._ports[index],) = free_ports(1)
-        parameters = {**self._parameters, "enough": self._folder / "enough"}
-        pod.env |= {f"KEEPSTEP_PARAM_{name.upper()}": str(value) for name, value in parameters.items()}
-        pod.env["KEEPSTEP_PEER_PORT"] = str(self._ports[index])
-        pod.assign("Prepare", successor=pod.attempt if joins else None, joins=joins, **ELASTIC | told)
-        return pod.launch(*fork_server.command(SCRIPTS / "elastic.py", index))
-
-    def start(self, *members):
-        """Stops the attempt that trains, if any, and returns when these have taken a step."""
-        for index in self.members:
-            self.pods[index].assign(
-                "Stop", successor=self.attempt + 1 if index in members else None, **ELASTIC
-            )
-        for index in self.members:
-            self.until(index, lambda report: report.outcome and report.stored)
-        stopped_at = [self.report(each).step for each in self.members]
-        self.attempt, self.members = self.attempt + 1, list(members)
-        for pod in map(self.pods.get, members):
-            pod.attempt, pod.cluster = (
-                self.attempt,
-                {"worker": [f"127.0.0.1:{self._ports[x]}" for x in members]},
-            )
-            pod.assign("Start", members={"worker": self.members}, checkpointed=self.attempt > 1, **ELASTIC)
-        for index in members:
-            self.until(index, lambda report: report.first_step_time)
-        assert self.report(members[0]).resumed_step >= max(filter(None, stopped_at), default=0)
-
-    def join(self, index, *members):
-        self.add(index, joins=True)
-        self.until(index, lambda report: report.ready)
-        self.start(*members)
-
-    def kill(self, index):
-        os.kill(self.process_of(index), signal.SIGKILL)
-        self.members.remove(index)
-
-    def kill_in(self, place, index):
-        write_text(self.pods[index].path / "die", place)
-        self.members.remove(index)
-        for each in self.members:
-            self.until(each, lambda report: report.outcome == "PeerLost")
-
-    def report(self, index):
-        return self.pods[index].current.live_report()
-
-    def until(self, index, holds):
-        return eventually(lambda: holds(self.report(index)), seconds=200, explain=lambda: self.report(index))
-
-    def process_of(self, index):
-        """The sampler names its file after it."""
-        samples = self.pods[index].current.samples
-        return int(eventually(lambda: [each.name for each in samples.iterdir() if each.name.isdecimal()])[0])
-
-    def finish(self):
-        """Returns the workers' results, and that of one worker that trains as long without a break."""
-        write_text(self._folder / "enough", str(self.report(self.members[0]).step + 20))
-        reports = [self.pods[each].ended()[1] for each in self.members]
-        assert {(each.outcome, each.inexact) for each in reports} == {("Finished", "")}
-        results = [json.loads((self.pods[each].path / "result").read_text()) for each in self.members]
-        epochs = len(results[0]["history"]["loss"])
-        calm = run_workers("elastic.py", self._folder / "calm", 1, **self._parameters, epochs=epochs).result
-        return results, [calm] * len(results)
-
-
-@pytest.fixture
-def new_job(isolated, new_pod, tmp_path):  # noqa: F811
-    if not isolated:
-        pytest.skip("needs a network of its own")
-
-    def make(workers, **parameters):
-        job = Job(new_pod, tmp_path, **parameters)
-        for index in range(workers):
-            job.add(index, joins=False)
-        job.start(*range(workers))
-        return job
-
-    return make
 
 
 def slow(*values):

@@ -32,8 +32,13 @@ class LoopBoundary(Protocol):
     def close(self, vote: int) -> Sequence[float]:
         """Makes the replicas' states alike, and returns every worker's vote."""
 
-    def value_and_grad(self, loss_of: Callable[[Any], Any], variables: Any, batch: Any) -> tuple[Any, Any]:
+    def value_and_grad(
+        self, loss_of: Callable[..., Any], variables: Any, batch: Any, more: Sequence[Any], has_aux: bool
+    ) -> tuple[Any, Any]:
         raise ValueError("value_and_grad needs shards: pass keepstep.init(shards=...).")
+
+    def backward(self, loss_of: Callable[[Any], Any], batch: Any, scaler: Any, has_aux: bool) -> Any:
+        raise TypeError('backward is for framework="torch". Use run.value_and_grad.')
 
     def replace(self, batch: Batch) -> None:
         """With shards: the open step's batch, after this worker has come to hold other parts of it."""
@@ -70,6 +75,16 @@ class Backend(ABC, Generic[B]):
         cls: type[_Joined], settings: Settings, progress: ProgressReporter, shutdown: Shutdown
     ) -> _Joined:
         """Blocks until every worker has come, and has `shutdown` listen as soon as the framework allows."""
+
+    @classmethod
+    def processes(cls) -> int:
+        """In how many a worker trains."""
+        return 1
+
+    @property
+    def device(self) -> Any:
+        """Where this process computes."""
+        return None
 
     @abstractmethod
     def machine(self) -> Machine: ...

@@ -11,6 +11,13 @@ class RefusedError(ValueError):
         self.refusal = refusal
 
 
+class UnsupportedError(RefusedError):
+    """It takes only a message, since Keras makes an error anew when it adds a layer's name."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, Refusal.SCRIPT_UNSUPPORTED)
+
+
 class DamagedError(ValueError):
     """A file of a checkpoint is missing or cannot be read. The message names it."""
 

@@ -11,6 +11,8 @@ from typing import Any, NoReturn
 
 from keepstep._core.backend import B, Backend
 from keepstep._core.cluster import standby
+from keepstep._core.cluster.followers import Followers
+from keepstep._core.cluster.membership import Membership
 from keepstep._core.cluster.shutdown import Shutdown, watch_exit
 from keepstep._core.errors import OutOfStepError, RefusedError, cause_of
 from keepstep._core.reporting.notes import warn
@@ -32,19 +34,22 @@ def start(options: Options, backend_class: type[Backend[B]]) -> Session[B]:
     _has_started = True
     # A newcomer would lack what `evaluate` gave for a warm start's weights.
     may_warm_up = options.checkpoints and not os.environ.get(names.WARM_START_STATE)
+    followers = Followers(1 if Membership.from_environment().is_evaluator else backend_class.processes())
     about_waiting = standby.wait_if_early(may_warm_up=may_warm_up)
     settings = Settings.from_environment(options)
     membership = settings.membership
     pod = None if membership.is_newcomer else settings.pod
     if about_waiting and settings.shards and options.checkpoints and not membership.is_evaluator:
         about_waiting["can_regroup"] = True
-    repeated = pod is not None and pod.progress.exists()
-    progress = ProgressReporter(pod.progress if pod else None, **about_waiting)
+    file = pod.progress if pod and not membership.process else None
+    repeated = file is not None and file.exists()
+    progress = ProgressReporter(file, **about_waiting)
+    followers.on_failure = partial(progress.announce, Activity.RAISED)
     if repeated:
         # It would take the first script's checkpoint for its own. Staying at Starting fails the attempt.
         raise RuntimeError("keepstep.init() was called before in this pod: a job runs one script.")
     shutdown = Shutdown(pod, progress)
-    has_peers = len(membership.trainers) > 1 and not membership.is_evaluator
+    has_peers = membership.size > 1 and not membership.is_evaluator
 
     def tell(error: BaseException) -> None:
         if has_peers and backend_class.collective_class.is_broken_by(error):
@@ -61,7 +66,8 @@ def start(options: Options, backend_class: type[Backend[B]]) -> Session[B]:
         sampler.start(settings.pod)
     if settings.has_evaluator and not options.checkpoints:
         raise ValueError("checkpoints=False leaves the job's evaluator nothing to score.")
-    session = Session(settings, backend_class.join(settings, progress, shutdown), progress, shutdown)
+    backend = backend_class.join(settings, progress, shutdown)
+    session = Session(settings, backend, progress, shutdown, followers)
     atexit.register(_at_exit, session)
     watch_exit(partial(progress.announce, Activity.RAISED))
     _on_uncaught(partial(_exit_if_peer_lost, session))
@@ -112,6 +118,9 @@ def _at_exit(session: Session[Any]) -> None:
             _fail_at_exit(session.progress, error)
         _say_last_notes(session)
         session.history.flush()
+        if session.settings.membership.processes > 1 and (group := session.backend.collective.group):
+            group.leave()  # or a follower that expects more of this process would never end
+            session.followers.wait()
         session.progress.announce(Activity.EXITED, step=session.stages.record.step)
     session.directory.clear_scratch()
 

@@ -6,7 +6,7 @@ from typing import Generic
 from keepstep._core.backend import B, Backend
 from keepstep._core.checkpoint.checkpointer import Checkpointer
 from keepstep._core.checkpoint.directory import Directory
-from keepstep._core.checkpoint.record import RunRecord
+from keepstep._core.cluster.followers import Followers
 from keepstep._core.cluster.shutdown import Shutdown
 from keepstep._core.exactness import Exactness
 from keepstep._core.reporting.history import EventWriter, History
@@ -15,7 +15,7 @@ from keepstep._core.reporting.objective import Objective
 from keepstep._core.reporting.progress import ProgressReporter
 from keepstep._core.resuming.parameters import Parameters
 from keepstep._core.resuming.restorer import Restorer
-from keepstep._core.resuming.resume_point import ResumePoint
+from keepstep._core.resuming.resume_point import ResumePoint, new_record
 from keepstep._core.resuming.warm_start import WarmStart
 from keepstep._core.settings import Settings
 from keepstep._core.stages.loop import Loop
@@ -27,10 +27,16 @@ from keepstep.protocol import names
 
 class Session(Generic[B]):
     def __init__(
-        self, settings: Settings, backend: Backend[B], progress: ProgressReporter, shutdown: Shutdown
+        self,
+        settings: Settings,
+        backend: Backend[B],
+        progress: ProgressReporter,
+        shutdown: Shutdown,
+        followers: Followers | None = None,
     ) -> None:
         """All workers call it together."""
         self.settings, self.backend, self.progress, self.shutdown = settings, backend, progress, shutdown
+        self.followers = followers = followers or Followers()
         collective, codec, options = backend.collective, backend.codec, settings.options
         is_evaluator = settings.membership.is_evaluator
         self.notes = notes = Notes(progress, prints=collective.rank == 0)
@@ -38,9 +44,7 @@ class Session(Generic[B]):
         self.directory = directory = Directory(settings, codec)
 
         if settings.membership.is_newcomer:
-            point = ResumePoint(
-                None, RunRecord(int(options.seed), shards=settings.shards), directory.run_name()
-            )
+            point = ResumePoint(None, new_record(settings), directory.run_name())
         else:
             point = ResumePoint.agree_on(directory, settings, collective, notes)
         record, self.run_name = point.record, point.run_name
@@ -61,7 +65,9 @@ class Session(Generic[B]):
         self.exactness = Exactness(record, options, backend.machine(), collective, progress, notes)
         if point.is_apart:
             collective.follow_group(apart=True)
-        self.regrouping = Regrouping(settings, collective, progress, shutdown, self._resume_in_group)
+        self.regrouping = Regrouping(
+            settings, collective, progress, shutdown, followers, self._resume_in_group
+        )
         restorer = Restorer(settings, codec, objective, self.exactness, notes)
         wanted = os.environ.get(names.WARM_START_STATE, "")
         warm = settings.pod.warm_start if settings.pod and wanted and not is_evaluator else None

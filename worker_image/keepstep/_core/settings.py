@@ -17,6 +17,8 @@ from keepstep.protocol.folder import AttemptFolder
 from keepstep.protocol.records import Drill, Goal, Refusal
 
 MOST_SHARDS = 4096
+# What `init` calls each `spec.framework`.
+FRAMEWORKS = {names.TENSORFLOW: "tensorflow", names.PYTORCH: "torch", names.JAX: "jax"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Options:
     """The arguments of `init`."""
 
     seed: int = 0
+    framework: str = "tensorflow"
     shards: int | None = None
     deterministic: bool = False
     checkpoints: bool = True
@@ -37,6 +40,7 @@ class Options:
     def __post_init__(self) -> None:
         if require_whole("seed", self.seed, 0) >= 2**32:
             raise ValueError(f"seed must be below 2**32, not {self.seed}.")
+        require_choice("framework", self.framework, tuple(FRAMEWORKS.values()))
         if (optional_count("shards", self.shards) or 0) > MOST_SHARDS:
             raise ValueError(f"shards must be at most {MOST_SHARDS}, not {self.shards}.")
         if self.shards and self.all_reduce == "nccl":
@@ -99,6 +103,11 @@ class Settings:
             report_at=frozenset(map(int, filter(None, os.getenv(names.OBJECTIVE_REPORT_AT, "").split(",")))),
             default_shards=_positive(names.DEFAULT_SHARDS),
         )
+
+
+def default_framework() -> str:
+    require_choice(names.FRAMEWORK, name := os.environ.get(names.FRAMEWORK) or names.TENSORFLOW, FRAMEWORKS)
+    return FRAMEWORKS[name]
 
 
 def _overridden(options: Options) -> Options:

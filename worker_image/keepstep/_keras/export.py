@@ -43,8 +43,10 @@ class Exporter:
             raise TypeError(f"model must be a Keras model, not a {type(model).__name__}.")
         if self._stages.are_scored:
             return
-        if change := self._stages.current and self._stages.current.unmeasured_change:
-            self._hold_back(change, required=required)
+        if message := self._stages.against_an_export():
+            if required:
+                raise RefusedError(message)
+            self._notes.add(Topic.SCRIPT_CHANGED, f"export at step {self._stages.record.step}", message)
             return
         start_warm(model, self._warm_start, self._backend)
         self._require_finite(model)
@@ -71,16 +73,6 @@ class Exporter:
                 for each in written:
                     each.rename(target / each.name)
         shutil.rmtree(folder)
-
-    def _hold_back(self, change: str, *, required: bool) -> None:
-        """An export is what its metrics were measured on."""
-        message = (
-            f"The model is not exported: the script has changed {change}, and no step "
-            "has been trained since. Undo the change, or train on for longer."
-        )
-        if required:
-            raise RefusedError(message)
-        self._notes.add(Topic.SCRIPT_CHANGED, f"export at step {self._stages.record.step}", message)
 
     def _require_finite(self, model: Any) -> None:
         """A callback, a `break` or the script may have changed the weights since the last save."""

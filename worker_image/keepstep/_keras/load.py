@@ -12,16 +12,14 @@ from keepstep._backends.tensorflow.patches import dialect_named, dialect_of
 from keepstep._backends.tensorflow.state import architecture
 from keepstep._backends.tensorflow.state.keys import keyed_variables, require_match
 from keepstep._backends.tensorflow.state.kinds import finalize, optimizers_of
-from keepstep._core.checkpoint.local.choosing import best_checkpoint, latest_checkpoint
-from keepstep._core.checkpoint.local.integrity import require_sound, require_sound_file
+from keepstep._core.checkpoint.local.choosing import checkpoint_at
+from keepstep._core.checkpoint.local.integrity import require_sound_file
 from keepstep._core.checkpoint.record import RunRecord
 from keepstep._keras.export import KERAS_FILE
 from keepstep._keras.origins import ages
 
 
 def load(path: str | os.PathLike[str], *, compile: bool, best: bool, custom_objects: Any) -> Any:
-    if "://" in os.fspath(path):
-        raise ValueError(f"{path} is not on this machine: fetch it with `keepstep checkpoints pull`.")
     found = _find(Path(path), best)
     if found.is_file():
         with zipfile.ZipFile(found) as archive:
@@ -37,14 +35,7 @@ def load(path: str | os.PathLike[str], *, compile: bool, best: bool, custom_obje
 
 
 def _find(path: Path, best: bool) -> Path:
-    if best:
-        if (found := best_checkpoint(path, CODEC)) is None:
-            raise FileNotFoundError(f"{path} holds no checkpoint with a score: the run needs an objective.")
-        return found
-    if any(path.glob("stage-0.*")):
-        require_sound(path, CODEC)
-        return path
-    if found := latest_checkpoint(path, CODEC):
+    if found := checkpoint_at(path, CODEC, best=best):
         return found
     file = path if path.is_file() else path / KERAS_FILE
     require_sound_file(file)

@@ -12,7 +12,7 @@ from tests.workers import run_workers
     [(2, 1, "usual"), *(pytest.param(*each, "all", marks=pytest.mark.slow) for each in ((2, 1), (1, 2)))],
 )
 def test_every_operation_of_a_step_has_a_gpu_kernel(tmp_path, workers, devices, scope):
-    result = run_workers("kernels.py", tmp_path, workers, devices=devices, scope=scope).result
+    result = run_workers("gpu_kernels.py", tmp_path, workers, devices=devices, scope=scope).result
     assert result["lacking"] == []
     assert not result["strings_run_on_a_gpu"]
     assert {"boundary", "calls", "collective", "graph"} <= set(result["modules"])

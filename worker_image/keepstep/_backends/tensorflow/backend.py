@@ -63,6 +63,10 @@ class TensorFlowBackend(Backend[Boundary]):
             collective.prefer_nccl()
         return cls(collective)
 
+    @property
+    def device(self) -> str:
+        return "/GPU:0" if tf.config.list_logical_devices("GPU") else "/CPU:0"
+
     def machine(self) -> Machine:
         return this_machine()
 
@@ -119,3 +123,6 @@ def collective_for(settings: Settings) -> StrategyCollective:
             Group(settings.membership, may_regroup=settings.pod is not None), settings.shards
         )
     return StrategyCollective.join(settings.membership, settings.options)
+
+
+BACKEND = TensorFlowBackend

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-EVENTS = "events.out.tfevents.0.keepstep"
+from keepstep._core.reporting.history import EVENTS
 
 
 class Events:

@@ -46,6 +46,7 @@ class Checkpointer:
         self._history_files = HistoryFiles(directory.private("history"))
         # Otherwise a save makes its checks, and writes nothing.
         self.writes = settings.options.checkpoints and not settings.membership.is_evaluator
+        self._has_files = self.writes and not settings.membership.process
         self.background = Background(progress)
         self._options = settings.options
         self.begin_attempt()
@@ -77,7 +78,7 @@ class Checkpointer:
         snapshot.require_finite(self._codec, step)
         self.background.seconds = 0
         self._history.wants_save, self.saved_step = False, step
-        if not self.writes:
+        if not self._has_files:
             return
         with contextlib.ExitStack() as stack:
             new = self._directory.new_checkpoint(step, can_resume=can_resume, rescued=rescued)
@@ -97,10 +98,15 @@ class Checkpointer:
 
         self.background.start(write)
 
+    def lasting(self, snapshot: Snapshot) -> Snapshot:
+        """One that can still be saved after the script has gone on."""
+        tensors = self._codec.lasting(snapshot.tensors) if self._has_files else {}
+        return Snapshot(tensors, snapshot.learned) if tensors else snapshot
+
     def keep_for_later_checkpoints(self, stage: int, snapshot: Snapshot) -> None:
         self.background.finish()
         snapshot.require_finite(self._codec, self._record.step)
-        if self.writes:
+        if self._has_files:
             self._codec.write(self._directory.scratch, stage, snapshot.tensors)
 
     def _write_records(self, folder: Path) -> None:

@@ -43,6 +43,22 @@ class TensorCodec(ABC):
     def on_host(self, value: Any) -> Any:
         """A tensor or an array as a tensor in the host's memory. It may share that of an array."""
 
+    def is_on_device(self, tensor: Any) -> bool:
+        """Whether a tensor among plain values must be put back there."""
+        return False
+
+    def on_device(self, tensor: Any) -> Any:
+        return tensor
+
+    def lasting(self, tensors: Tensors) -> Tensors:
+        """Copies, if the framework may change or free them in place."""
+        return tensors
+
+    def copy_into(self, array: Any, tensor: Any) -> Any:
+        """Returns the array, which has the tensor's `layout`, as a tensor."""
+        np.copyto(array, np.asarray(tensor))
+        return self.on_host(array)
+
     @abstractmethod
     def layout(self, tensor: Any) -> tuple[tuple[int, ...], Any] | None:
         """Its shape and NumPy dtype. None for text, which has no fixed size."""

@@ -67,8 +67,8 @@ class _PodFolder:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._exports, membership = settings, 0, settings.membership
         # An attempt's folder is removed once the next has begun, and with shards the process lives on.
-        own = self._pod.path / f".{membership.role}-{membership.index}"
-        self.private = self._pod.pod_dir / ".library" if settings.shards else own
+        own = self._pod.path / f".{membership.name}"
+        self.private = self._pod.pod_dir / f".library{membership.suffix}" if settings.shards else own
 
     @property
     def _pod(self) -> AttemptFolder:

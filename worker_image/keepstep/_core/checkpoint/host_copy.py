@@ -32,21 +32,24 @@ class HostCopy:
         self._training_peak = self._largest_block = 0
 
     def bytes_for(self, tensors: Tensors) -> int:
-        return sum(map(self._bytes_of, tensors.values()))
+        return sum(map(self._bytes_of, _distinct(tensors).values()))
 
     def take(self, tensors: Tensors) -> dict[str, Any] | None:
         """None where it does not fit. It overwrites the copy before."""
         block = self._block_of(self.bytes_for(tensors) + ALIGNMENT * len(tensors))
         if block is None:
             return None
-        arrays, start = {}, 0
-        for key, tensor in tensors.items():
+        arrays, start, distinct = {}, 0, _distinct(tensors)
+        for which, tensor in distinct.items():
             if (layout := self._codec.layout(tensor)) and (size := self._bytes_of(tensor)):
-                arrays[key] = np.ndarray(*layout, block, start)
+                arrays[which] = np.ndarray(*layout, block, start)
                 start += size + -size % ALIGNMENT
         with ThreadPoolExecutor(THREADS, "keepstep-copy") as pool:
-            list(pool.map(lambda key: np.copyto(arrays[key], np.asarray(tensors[key])), arrays))
-        return {key: self._codec.on_host(arrays.get(key, each)) for key, each in tensors.items()}
+            made = pool.map(self._codec.copy_into, arrays.values(), map(distinct.get, arrays))
+            copies = dict(zip(arrays, made, strict=True))
+        return {
+            key: copies[id(x)] if id(x) in copies else self._codec.on_host(x) for key, x in tensors.items()
+        }
 
     def release(self) -> None:
         """Until the next copy, the kernel takes the pages back whenever it needs them."""
@@ -76,6 +79,11 @@ class HostCopy:
         self._training_peak = max(self._training_peak, peak - self._largest_block)
         room = min(available + min(own, self._training_peak), usable_bytes() - _held_by_other_processes())
         return self._training_peak + 2 * size + self._reserved <= room
+
+
+def _distinct(tensors: Tensors) -> dict[int, Any]:
+    """Tied weights are one tensor under several keys."""
+    return {id(each): each for each in tensors.values()}
 
 
 def _advise(block: mmap.mmap | None, advice: str) -> None:

@@ -17,7 +17,7 @@ FORMAT = 1
 RECORD = "run.json"
 # Among a stage's objects, whose own names have no slash.
 _BEGUN = "/begun"
-_ABOUT_THE_RUN = ("setup", "inexact", "parameters", "objective", "warm_results", "shards")
+_ABOUT_THE_RUN = ("setup", "inexact", "parameters", "objective", "warm_results", "shards", "framework")
 
 T = TypeVar("T")
 
@@ -79,6 +79,7 @@ class RunRecord:
     # What `evaluate` gave for a warm start's weights, which only the first attempt has.
     warm_results: list[dict[str, Any] | None] = field(default_factory=list)
     shards: int | None = None
+    framework: str = "tensorflow"
 
     @property
     def step(self) -> int:

@@ -50,13 +50,13 @@ class StepClock:
 
 
 class Group(Transport, Protocol):
-    """The connections of a run with shards. A process can leave one group, and form another."""
+    """The connections of workers with local variables. A process can leave a group, and form another."""
 
     def leave(self) -> None:
         """Fails all that waits for this worker, or is yet to ask it."""
 
-    def prepare(self, membership: Membership) -> bool:
-        """Asks nobody. Returns whether this process can be that member."""
+    def prepare(self, membership: Membership) -> str | None:
+        """Asks nobody. Returns why this process cannot be that member, if so."""
 
     def meet(self) -> None:
         """Blocks until every member has come."""
@@ -68,9 +68,11 @@ class Group(Transport, Protocol):
 class Collective(ABC):
     # What the framework raises when one of its operations fails.
     Error: ClassVar[type[Exception]]
-    # These two come together.
     shards: int | None = None
+    # A run with shards always has one.
     group: Group | None = None
+    # So many ranks in a row are the processes of one worker.
+    processes = 1
     # Grows whenever this worker's peers have changed.
     generation = 0
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from keepstep.protocol import names
 
 _ROLES = (names.CHIEF, names.WORKER, names.PS, names.EVALUATOR)
+# In a worker of several processes, which one this is, as "1/4".
+PROCESS = "KEEPSTEP_PROCESS"
 
 
 @dataclass(frozen=True)
@@ -20,13 +22,18 @@ class Membership:
     members: tuple[int, ...] = ()
     # It warms up alone, and is told its peers later.
     is_newcomer: bool = False
+    # Which of its worker's processes this is. All but the first are followers.
+    process: int = 0
+    processes: int = 1
 
     @classmethod
     def from_environment(cls) -> Membership:
+        process, processes = map(int, os.environ.get(PROCESS, "0/1").split("/"))
         if names.STANDBY in os.environ:
-            return cls(index=1, is_newcomer=True)
+            return cls(index=1, is_newcomer=True, process=process, processes=processes)
         members = tuple(map(int, filter(None, os.environ.get(names.MEMBERS, "").split(","))))
-        return replace(cls.parse(os.environ.get(names.TF_CONFIG)), members=members)
+        parsed = cls.parse(os.environ.get(names.TF_CONFIG))
+        return replace(parsed, members=members, process=process, processes=processes)
 
     @classmethod
     def parse(cls, tf_config: str | None) -> Membership:
@@ -55,7 +62,22 @@ class Membership:
 
     @property
     def rank(self) -> int:
-        return self.index + (self.role == names.WORKER and names.CHIEF in self.cluster)
+        worker = self.index + (self.role == names.WORKER and names.CHIEF in self.cluster)
+        return worker * self.processes + self.process
+
+    @property
+    def size(self) -> int:
+        """How many processes train."""
+        return (len(self.trainers) or 1) * self.processes
+
+    @property
+    def name(self) -> str:
+        """Sets the process apart from the job's others."""
+        return f"{self.role}-{self.index}{self.suffix}"
+
+    @property
+    def suffix(self) -> str:
+        return f".{self.process}" if self.process else ""
 
     @property
     def is_leader(self) -> bool:

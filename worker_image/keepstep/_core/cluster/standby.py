@@ -32,8 +32,11 @@ def wait_if_early(*, may_warm_up: bool) -> dict[str, Any]:
         os.environ[names.DEFAULT_SHARDS] = str(told.default_shards)
     elif names.STANDBY in os.environ:
         gc.collect()  # or a full collection falls due while the first step is traced
-        folder.waiting.touch()
-        wait_for_release(folder).waiting.touch()
+        if Membership.from_environment().process:
+            wait_for_release(folder)
+        else:
+            folder.waiting.touch()
+            wait_for_release(folder).waiting.touch()
     elif _has_changed_its_peers():
         return {}
     return {"can_wait": True, "waiting_bytes": None if holds_a_gpu() else peak_bytes}

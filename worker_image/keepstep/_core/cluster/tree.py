@@ -2,12 +2,13 @@
 
 Floating-point addition is not associative, so the order is fixed: a binary tree over the shards' numbers.
 Each worker adds up the subtrees that it holds whole. The workers then swap slices of those, each finishes the
-tree on its slice, and all gather the slices. Every addition is NumPy's, so it is the same on every device.
+tree on its slice, and all gather the slices. Additions are NumPy's, or those of a device that is known
+to round as NumPy does.
 
 The idea of fixed shards is EasyScale's (Li et al., SC 2023).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any, Protocol
 
@@ -49,29 +50,41 @@ class TreeSum:
         while self.subtrees and self._are_siblings(self.subtrees[-1][0], covered):
             left, earlier = self.subtrees.pop()
             with np.errstate(all="ignore"):  # loss scaling overflows on purpose
-                term = [np.asarray(a + b) for a, b in zip(earlier, term, strict=True)]
+                term = [a + b if a.ndim else np.asarray(a + b) for a, b in zip(earlier, term, strict=True)]
             covered = range(left.start, covered.stop)
         self.subtrees.append((covered, term))
 
     def total(self, transport: Transport) -> Term:
         """All workers call it together, each once it has added the shards that it holds."""
         own, workers = [term for _, term in self.subtrees], transport.size
-        held = _subtrees_by_worker(self._shards, workers)
-        most = max(map(len, held))
+        most = self.most_held(workers)
         is_small = sum(each.nbytes for each in own[0]) * most * workers <= GATHERED_BYTES
         layout = _Layout(own[0], slices=1 if is_small else workers)
         sent = np.zeros((layout.slices, most, layout.bytes), np.uint8)
         for place, term in enumerate(own):
             layout.write(term, sent[:, place])
         received = transport.all_gather(sent[0]) if is_small else transport.all_to_all(sent)
-
-        rest = TreeSum(self._shards)
-        for subtrees, rows in zip(held, received, strict=True):
-            for covered, row in zip(subtrees, rows, strict=False):
-                rest.add(covered, layout.views(row))
-        ((_, finished),) = rest.subtrees
+        finished = self.finish([map(layout.views, rows) for rows in received])
         row = np.concatenate([each.view(np.uint8) for each in finished])
         return layout.read(row[None] if is_small else transport.all_gather(row))
+
+    def most_held(self, workers: int) -> int:
+        """Subtrees, by any one of so many workers."""
+        return max(map(len, _subtrees_by_worker(self._shards, workers)))
+
+    def finish(self, by_worker: Sequence[Iterable[Term]]) -> Term:
+        """From each worker's subtrees, or the same slice of them. Padding after those is ignored."""
+        rest = TreeSum(self._shards)
+        for subtrees, terms in zip(_subtrees_by_worker(self._shards, len(by_worker)), by_worker, strict=True):
+            for covered, term in zip(subtrees, terms, strict=False):
+                rest.add(covered, term)
+        ((_, finished),) = rest.subtrees
+        return finished
+
+    def converted(self, convert: Callable[[Term], Term]) -> "TreeSum":
+        other = TreeSum(self._shards)
+        other.subtrees = [(covered, convert(term)) for covered, term in self.subtrees]
+        return other
 
     def _are_siblings(self, left: range, right: range) -> bool:
         is_whole = len(right) == len(left) or (right.stop == self._shards and len(right) < len(left))

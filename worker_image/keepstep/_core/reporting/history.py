@@ -14,6 +14,7 @@ from keepstep._core.reporting.progress import ProgressReporter, scalars
 from keepstep.protocol.records import MAX_METRIC_NAME, Score
 
 FLUSH_SECONDS = 2
+EVENTS = "events.out.tfevents.0.keepstep"
 
 
 class EventWriter(Protocol):
@@ -131,6 +132,10 @@ def as_number(name: object, value: Any) -> float:
     if not isinstance(name, str) or not 0 < len(name) <= MAX_METRIC_NAME or not name.isprintable():
         raise ValueError(f"A metric's name must be text of 1 to {MAX_METRIC_NAME} characters, not {name!r}.")
     try:
-        return float(value.numpy() if hasattr(type(value), "numpy") else value)
-    except (TypeError, ValueError) as error:
+        return float(value.item() if hasattr(type(value), "item") else _untraced(value))
+    except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"The metric {name!r} must be a single number, not {value!r}.") from error
+
+
+def _untraced(value: Any) -> Any:
+    return value.numpy() if hasattr(type(value), "numpy") else value

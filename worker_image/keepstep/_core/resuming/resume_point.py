@@ -46,14 +46,16 @@ class ResumePoint(NamedTuple):
             if collective.any(lacks):
                 assert folder
                 folder = broadcast(folder, directory.private("restored") if lacks else None, collective)
-        record = live or (RunRecord.read(folder) if folder else RunRecord(seed, shards=settings.shards))
+        record = live or (RunRecord.read(folder) if folder else new_record(settings))
+        if (now := settings.options.framework) != record.framework:
+            raise cannot_resume(settings, f"framework is {now}, but the checkpoint is of {record.framework}")
         if record.seed != seed:
             raise cannot_resume(settings, f"seed is {seed}, but the checkpoint was made with {record.seed}")
         # A job's default follows its size, which may have changed since the run began.
         takes_any = record.shards and settings.default_shards and not settings.options.shards
         if record.shards != settings.shards and not takes_any:
-            now, before = (each or "not set" for each in (settings.shards, record.shards))
-            raise cannot_resume(settings, f"shards is {now}, but for the checkpoint it was {before}")
+            new, old = (each or "not set" for each in (settings.shards, record.shards))
+            raise cannot_resume(settings, f"shards is {new}, but for the checkpoint it was {old}")
         own = json.dumps([record.step, directory.run_name(), record.shards, _moment(record)]).encode()
         steps, names, shards, moments = zip(*map(json.loads, collective.exchange(own)), strict=True)
         if len(set(steps)) > 1:
@@ -84,6 +86,10 @@ class ResumePoint(NamedTuple):
             message = f"At step {record.step} the objective changed from {old} to {new}. It counts from here."
             notes.add(Topic.SCRIPT_CHANGED, f"objective at step {record.step}", message)
         return since
+
+
+def new_record(settings: Settings) -> RunRecord:
+    return RunRecord(int(settings.options.seed), shards=settings.shards, framework=settings.options.framework)
 
 
 def _moment(run: RunRecord) -> str:

@@ -1,4 +1,4 @@
-"""With shards each worker has variables of its own, and nothing but the script makes them alike."""
+"""In a group each worker has variables of its own, and nothing but the script makes them alike."""
 
 import json
 import shutil
@@ -14,7 +14,8 @@ from keepstep._core.state.train_state import TrainState
 CHECK_STEPS = 1024
 DRIFTED = (
     "By step {step} the workers hold different weights or optimizer state. Every worker must change them "
-    "alike: give all the same callbacks, and use neither the rank, the clock nor an unseeded generator."
+    "alike: sum the gradients over all, give all the same callbacks, and use neither the rank, the clock nor "
+    "an unseeded generator."
 )
 
 
@@ -45,7 +46,7 @@ class Alignment:
         if not (is_due and self._has_peers):
             return 0
         tensors = self._state.tensors()
-        return self._codec.checksum(tensors[key] for key in self._state.learned())
+        return self._codec.checksum(tensors[key] for key in self._state.alike())
 
     def has_drifted(self) -> bool:
         """All workers call it together."""
@@ -53,4 +54,4 @@ class Alignment:
 
     @property
     def _has_peers(self) -> bool:
-        return bool(self._collective.shards) and self._collective.size > 1
+        return self._collective.group is not None and self._collective.size > 1

@@ -28,13 +28,14 @@ class DrillTrace:
     def _write(self, step: int, moment: str, more: Mapping[str, Any]) -> None:
         state, arrays = self._state, dict[str, Any]()
         labels, encoded = state.labels(), state.plain_values(arrays)
-        parts = {labels.get(key, key): tensor for key, tensor in state.tensors().items()}
-        parts |= {
+        codec = state.values.codec
+        digests = {labels.get(key, key): f"{codec.checksum([x]):08x}" for key, x in state.tensors().items()}
+        parts = {
             f"state[{name!r}]": state.values.decode(each, arrays)
             for name, each in encoded.items()
             if name != CALLBACKS
         }
-        digests = {
+        digests |= {
             name: hashlib.sha256(state.values.pack(each)).hexdigest()[:12]
             for name, each in {**parts, **more}.items()
         }

@@ -28,6 +28,9 @@ class _Step(NamedTuple):
     def value_and_grad(self, *arguments: Any) -> tuple[Any, Any]:
         return self.rescue.or_alone(lambda: self.boundary.value_and_grad(*arguments), self._take_all_shards)
 
+    def backward(self, *arguments: Any) -> Any:
+        return self.rescue.or_alone(lambda: self.boundary.backward(*arguments), self._take_all_shards)
+
     def _take_all_shards(self) -> None:
         if self.stage.plan.source:
             self.boundary.replace(self.stage.take_again())
@@ -68,13 +71,14 @@ class Loop:
         self._scorer.score_stage(state, plan, lambda _: score())
         return iter(())
 
-    def value_and_grad(self, loss_of: Callable[[Any], Any], variables: Any, batch: Any) -> tuple[Any, Any]:
+    def open_step(self, call: str) -> _Step:
         if self._open is None:
-            raise RuntimeError("value_and_grad must be called inside a loop over run.steps.")
-        return self._open.value_and_grad(loss_of, variables, batch)
+            raise RuntimeError(f"{call} must be called inside a loop over run.steps.")
+        return self._open
 
     def _train(self, state: TrainState, plan: Plan) -> Iterator[tuple[int, Any]]:
         stage = self._stages.create(state, plan)
+        stage.all_hold_the_state = state.is_held_by_all
         if stage.stored:
             self._stages.restore(stage)
         self._stages.open(stage)
@@ -103,7 +107,8 @@ class Loop:
             raise RuntimeError("fit or steps was called inside this loop, and stages cannot nest.")
         votes = rescue.or_alone(partial(boundary.close, stage.vote()))
         stage.record.done += 1
-        stage.count_steps(1, batch.own if batch else 0, self._history.latest())
+        examples = min(batch.own * self._backend.collective.processes, batch.whole) if batch else 0
+        stage.count_steps(1, examples, self._history.latest())
         if stage.record.step & (stage.record.step - 1) == 0:  # ever more rarely
             self._history.objective.check(is_due=False)
         rescue.regroup_if_alone(stage.snapshot)

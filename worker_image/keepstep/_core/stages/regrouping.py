@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 from keepstep._core.cluster import standby
 from keepstep._core.cluster.collective import Collective
+from keepstep._core.cluster.followers import Followers
 from keepstep._core.cluster.membership import Membership
 from keepstep._core.cluster.shutdown import Shutdown
 from keepstep._core.reporting.notes import warn
@@ -29,11 +30,12 @@ class Regrouping:
         collective: Collective,
         progress: ProgressReporter,
         shutdown: Shutdown,
+        followers: Followers,
         resume_in_group: Callable[[bool], None],
     ) -> None:
         """`resume_in_group` is called in the new group, and told whether this process has trained."""
         self._settings, self._collective, self._resume_in_group = settings, collective, resume_in_group
-        self._progress, self._shutdown = progress, shutdown
+        self._progress, self._shutdown, self._followers = progress, shutdown, followers
         # What the script was told of its place outside a stage, and may have built on.
         self._answers: dict[str, int] = {}
         # The script has asked which worker it is, and so the leader may log what the others do not.
@@ -42,6 +44,10 @@ class Regrouping:
     @property
     def is_newcomer(self) -> bool:
         return self._settings.membership.is_newcomer
+
+    @property
+    def _speaks_for_pod(self) -> bool:
+        return not self._settings.membership.process
 
     def answer(self, name: str, *, is_in_stage: bool) -> int:
         if self.is_newcomer and name != "is_leader":
@@ -72,31 +78,34 @@ class Regrouping:
     def join_if_new(self) -> None:
         if self.is_newcomer and (pod := self._settings.pod) and (group := self._collective.group):
             group.leave()
-            pod.waiting.touch()
+            if self._followers.have_come() and self._speaks_for_pod:
+                pod.waiting.touch()
             self._enter(standby.wait_for_release(pod), None)
 
     def _enter(self, folder: AttemptFolder, step: int | None, *, may_lead: bool = True) -> None:
         membership, group = Membership.from_environment(), self._collective.group
         assert group
         # The leader must be prepared before the others ask it. They ask once its agent has chosen a step.
-        why = (
+        why: str | bool | None = (
             self._what_has_changed(membership)
             or (membership.is_leader and not may_lead and "it may lack what the last leader has logged")
-            or (not group.prepare(membership) and "its address has changed")
+            or group.prepare(membership)
         )
         if not why:
             resumed = standby.resumed_step(folder)
             is_sound = resumed > 0 if step is None else resumed == step
             why = not is_sound and f"the attempt begins at step {resumed}"
-        if why:
+        if why := why or (not self._followers.have_come() and "its process for another GPU has ended"):
             warn(f"The script starts again, since {why}.")
-            folder.waiting.unlink(missing_ok=True)
+            if self._speaks_for_pod:
+                folder.waiting.unlink(missing_ok=True)
             with contextlib.suppress(OSError, ValueError):
                 sys.stdout.flush()
             os._exit(names.EXIT_STOPPED)
-        folder.waiting.touch()
+        if self._speaks_for_pod:
+            folder.waiting.touch()
         self._settings.pod, self._settings.membership = folder, membership
-        self._progress.begin_attempt(folder.progress)
+        self._progress.begin_attempt(folder.progress if self._speaks_for_pod else None)
         self._shutdown.begin_attempt(folder)
         group.meet()
         self._collective.follow_group()
@@ -115,6 +124,6 @@ class Regrouping:
         )
 
     def _place(self, membership: Membership) -> dict[str, int]:
-        is_in_step = membership.trainers and not (membership.is_evaluator or membership.asynchronous)
-        rank, size = (membership.rank, len(membership.trainers)) if is_in_step else (0, 1)
+        is_alone = membership.is_evaluator or membership.asynchronous or membership.size == 1
+        rank, size = (0, 1) if is_alone else (membership.rank, membership.size)
         return {"rank": rank, "world_size": size, "is_leader": membership.is_leader}

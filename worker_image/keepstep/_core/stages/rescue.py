@@ -54,6 +54,10 @@ class Rescue:
         is_blind = bool(self._collective.shards) and not self._regrouping.has_told_rank
         return is_blind and self._all_hold_the_state
 
+    @property
+    def _may_save(self) -> bool:
+        return self._collective.rank == 0 or self._history_is_shared or self.workers_are_alike
+
     def hooks_ran(self) -> None:
         self._history_is_shared = False
 
@@ -74,7 +78,7 @@ class Rescue:
 
         If that `is_live`, it has also brought the script's objects back, and the process may stay.
         """
-        as_leader = self._collective.rank == 0 or self._history_is_shared or self.workers_are_alike
+        as_leader = self._may_save
         try:
             yield
         except self._collective.Error as error:
@@ -103,7 +107,8 @@ class Rescue:
         try:
             return ask()
         except collective.Error as error:
-            if not (self.is_wanted and collective.is_peer_loss(error) and self._may_regroup()):
+            is_of_use = collective.shards and (self._may_save or self._may_regroup())
+            if not (self.is_wanted and collective.is_peer_loss(error) and is_of_use):
                 raise
             self._loss = error
         assert collective.group

@@ -133,6 +133,15 @@ class Stages(Generic[B]):
             else:
                 self._history.add(values, stage=stage, step=step, aside=1)
 
+    def against_an_export(self) -> str | None:
+        """An export is what its metrics were measured on."""
+        if not (change := self.current and self.current.unmeasured_change):
+            return None
+        return (
+            f"The model is not exported: the script has changed {change}, and no step "
+            "has been trained since. Undo the change, or train on for longer."
+        )
+
     def end(self) -> None:
         """The script has ended without an error, so a loop that it left was left on purpose."""
         if (stage := self.current) is None:

@@ -163,7 +163,9 @@ class Stage(Generic[B]):
             self._exactness.doubt(DRIFTED.format(step=self.run_step))
         if any(vote % CHECKSUM >= HAS_DOUBT for vote in votes):
             self._exactness.agree()
-        if self.must_stop([vote % HAS_DOUBT for vote in votes]):
+        # A worker's first process votes for its followers, and so comes before them as a saver.
+        each = self._backend.collective.processes
+        if self.must_stop([votes[rank - rank % each] % HAS_DOUBT for rank in range(len(votes))]):
             self._progress.beat(Phase.SAVING)
             self.stop(self.snapshot(), is_live=True)
 
@@ -236,7 +238,7 @@ class Stage(Generic[B]):
         self.is_open = False
         self._progress.beat(Phase.BETWEEN_STAGES)
         self.profiling.stop()
-        self.result = self.snapshot()
+        self.result = self._checkpointer.lasting(self.snapshot())
         if self.is_latest:
             self.drill.at_end(self.run_step, self._run.history)
         self._backend.leave_stage()

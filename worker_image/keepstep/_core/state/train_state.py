@@ -4,7 +4,7 @@ The plain values are handled here. A back end adds the objects of its framework.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,21 +18,22 @@ CALLBACKS = "callbacks"
 
 
 class TrainState(ABC):
+    # Otherwise only the leader can save it.
+    is_held_by_all = True
+
     def __init__(self, objects: Mapping[str, Any], values: Values) -> None:
         if not isinstance(objects, Mapping) or not objects:
             raise TypeError('state must name what training changes, like {"model": model, "optimizer": opt}.')
-        for name, each in objects.items():
+        for name in objects:
             if not isinstance(name, str) or not name or "/" in name:
                 raise ValueError(f"The names in state must be text without a slash, not {name!r}.")
-            if not is_plain(each):
-                self._require_known(name, each)
         self.values = values
-        self._plain = {name: each for name, each in objects.items() if is_plain(each)}
+        self._plain = self._plain_among(objects)
         self.plain_values({})  # so that what cannot be saved is refused before any training
 
     @abstractmethod
-    def _require_known(self, name: str, each: Any) -> None:
-        """Raises for an object that is no plain value, and that the back end cannot save either."""
+    def _plain_among(self, objects: Mapping[str, Any]) -> dict[str, Any]:
+        """What is stored as plain values. It raises for an object that cannot be saved in either way."""
 
     @abstractmethod
     def tensors(self) -> dict[str, Any]:
@@ -49,6 +50,10 @@ class TrainState(ABC):
     @abstractmethod
     def learned(self) -> dict[str, str]:
         """The labels of those that must be finite. Others, like an attention mask, may not be on purpose."""
+
+    def alike(self) -> Iterable[str]:
+        """The keys of tensors that must be the same on all workers."""
+        return self.learned()
 
     @abstractmethod
     def weights(self) -> dict[str, Any]:
@@ -95,6 +100,18 @@ class TrainState(ABC):
                 ) from error
         return encoded
 
+    def plain_checksums(self) -> dict[str, Any]:
+        """Of each of the script's own plain values, by its name for the user."""
+        arrays: dict[str, Any] = {}
+        return {
+            f"state[{name!r}]": (
+                encoded,
+                self.values.codec.checksum(x for key, x in arrays.items() if key.startswith(f"{name}/")),
+            )
+            for name, encoded in self.plain_values(arrays).items()
+            if "/" not in name
+        }
+
     def restore_plain_values(
         self, encoded: Mapping[str, Any], tensors: Tensors, *, without: str | None = None
     ) -> None:
@@ -102,7 +119,9 @@ class TrainState(ABC):
             if name == without:
                 continue
             if name not in encoded:
-                raise ValueError(f"{name} is in this script's state, but not in the checkpoint")
+                raise ValueError(
+                    f"{name.partition('/')[0]} is in this script's state, but not in the checkpoint"
+                )
             value = self.values.decode(encoded[name], tensors)
             if keeps_own_state(each):
                 each.load_state_dict(value)

@@ -6,6 +6,7 @@ import io
 import json
 import math
 import uuid
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
@@ -27,6 +28,7 @@ def _clock_from_json(kind: Any, parts: Any) -> Any:
 
 
 _SEQUENCES = {"list": list, "tuple": tuple}
+_MAPPINGS = {"dict": dict, "OrderedDict": OrderedDict, "Counter": Counter}
 # By tag: the class, how a value becomes JSON, and how it comes back.
 _OTHERS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "bytes": (bytes, lambda each: base64.b64encode(each).decode(), base64.b64decode),
@@ -69,12 +71,14 @@ class Values:
             return value if math.isfinite(value) else {"float": str(value)}
         if kind in (list, tuple):
             return {kind.__name__: [self.encode(each, prefix, tensors) for each in value]}
-        if kind is dict:
-            return {"dict": [[self.encode(part, prefix, tensors) for part in item] for item in value.items()]}
+        if kind in _MAPPINGS.values():
+            return {
+                kind.__name__: [[self.encode(x, prefix, tensors) for x in item] for item in value.items()]
+            }
         if kind in _TAGS:
             return {_TAGS[kind]: _OTHERS[_TAGS[kind]][1](value)}
         if self.codec.is_tensor(value):
-            tag = "tensor"
+            tag = "device tensor" if self.codec.is_on_device(value) else "tensor"
         elif isinstance(value, (np.ndarray, np.generic)) and is_storable_array(value):
             tag = "array" if isinstance(value, np.ndarray) else "scalar"
             value = np.array(value)  # a copy, since the tensor may share its memory
@@ -95,12 +99,12 @@ class Values:
             return float(content)
         if tag in _SEQUENCES:
             return _SEQUENCES[tag](self.decode(each, tensors) for each in content)
-        if tag == "dict":
-            return {self.decode(key, tensors): self.decode(value, tensors) for key, value in content}
+        if tag in _MAPPINGS:
+            return _MAPPINGS[tag]({self.decode(key, tensors): self.decode(x, tensors) for key, x in content})
         if tag in _OTHERS:
             return _OTHERS[tag][2](content)
-        if tag == "tensor":
-            return tensors[content]
+        if tag.endswith("tensor"):
+            return tensors[content] if tag == "tensor" else self.codec.on_device(tensors[content])
         array = np.array(tensors[content])
         if tag.startswith("npy"):
             array = np.load(io.BytesIO(array.tobytes()), allow_pickle=False)

@@ -19,9 +19,9 @@ from keepstep._backends.tensorflow.patches import dialect_of
 from keepstep._backends.tensorflow.patches.declared import own_weights
 from keepstep._backends.tensorflow.patches.graphs import handles_written_by, operations_in
 from keepstep._backends.tensorflow.patches.replacing import replaced
-from keepstep._backends.tensorflow.state.code_digests import is_users
 from keepstep._backends.tensorflow.state.keys import name_of
 from keepstep._backends.tensorflow.state.kinds import optimizers_of
+from keepstep._core.state.code_digests import is_users
 from keepstep._keras.step.gradients import added_sums_as_means
 
 # Several, since two examples may agree by chance, and in large groups the differences average out.

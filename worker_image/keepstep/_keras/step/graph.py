@@ -20,6 +20,7 @@ from keepstep._backends.tensorflow.patches.replacing import replaced, together
 from keepstep._backends.tensorflow.state import late_variables
 from keepstep._backends.tensorflow.state.kinds import has_weights, is_model, overrides
 from keepstep._backends.tensorflow.state.train_state import State
+from keepstep._core.errors import UnsupportedError
 from keepstep._keras.step.coupling import changed_by_examples
 from keepstep._keras.step.gradients import Gradients, Share
 from keepstep._keras.step.logs import StepLogs
@@ -270,7 +271,7 @@ class KerasStep:
     def _receive(self, update: Update) -> None:
         at_top = self._share.graph is tf.compat.v1.get_default_graph()
         if self._collective.coordinator and not at_top:
-            raise updates.UnsupportedError(
+            raise UnsupportedError(
                 f"With parameter servers, the metric {update.metric.name} must be updated by the step "
                 "itself, and not inside a tf.function, tf.cond or loop."
             )

@@ -22,15 +22,7 @@ from keepstep._backends.tensorflow.patches.graphs import in_control_flow, in_nes
 from keepstep._backends.tensorflow.patches.keras3 import is_container, metrics_in
 from keepstep._backends.tensorflow.patches.replacing import replaced
 from keepstep._backends.tensorflow.patches.variables import read_locally
-from keepstep._core.errors import RefusedError
-from keepstep.protocol.records import Refusal
-
-
-class UnsupportedError(RefusedError):
-    """It takes only a message, since Keras makes an error anew when it adds a layer's name."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(message, Refusal.SCRIPT_UNSUPPORTED)
+from keepstep._core.errors import UnsupportedError
 
 
 class Update:

@@ -56,15 +56,15 @@ class Group:
         self._peers = []
         groups.abort("This worker has left the group.")
 
-    def prepare(self, membership: Membership) -> bool:
+    def prepare(self, membership: Membership) -> str | None:
         tasks = membership.members or range(len(membership.trainers))
         addresses, task = dict(zip(tasks, membership.trainers, strict=True)), tasks[membership.rank]
         own = task, addresses[task].rpartition(":")[2]
         if self._own not in (None, own):
-            return False
+            return "its address has changed"
         self._own, self._addresses, self.rank, self.size = own, addresses, membership.rank, len(addresses)
         self._serve()
-        return True
+        return None
 
     def meet(self) -> None:
         while self.size > 1:

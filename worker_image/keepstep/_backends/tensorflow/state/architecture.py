@@ -14,10 +14,10 @@ import tensorflow as tf
 
 from keepstep._backends.tensorflow.codec import VALUES
 from keepstep._backends.tensorflow.patches import dialect_named, dialect_of
-from keepstep._backends.tensorflow.state.code_digests import is_users
 from keepstep._backends.tensorflow.state.declaring import declare
 from keepstep._backends.tensorflow.state.kinds import is_model, optimizers_of
 from keepstep._core.checkpoint.codec import stage_prefix
+from keepstep._core.state.code_digests import is_users
 from keepstep._core.state.declaration import Declaration
 
 

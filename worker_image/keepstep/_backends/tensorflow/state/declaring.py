@@ -13,10 +13,10 @@ import numpy as np
 import tensorflow as tf
 
 from keepstep._backends.tensorflow.patches import declared, dialect_of
-from keepstep._backends.tensorflow.state.code_digests import digest_of, is_users, methods_of
 from keepstep._backends.tensorflow.state.keys import keyed_variables
 from keepstep._backends.tensorflow.state.kinds import is_model, is_optimizer
 from keepstep._core.checkpoint.codec import Tensors
+from keepstep._core.state.code_digests import digest_of, is_users, methods_of
 from keepstep._core.state.declaration import CONSTANTS, NOISE, WIRING, Declaration, Part
 
 LEARNING_RATE = "learning_rate"

@@ -171,6 +171,11 @@ class State(TrainState):
         holders |= {f"{name}/metrics": each for name, each in self._named(is_layer).items()}
         self._assign(*self._awaited.set_aside(holders, variables, tensors))
 
+    def _plain_among(self, objects: Mapping[str, Any]) -> dict[str, Any]:
+        for name in (name for name, each in objects.items() if not is_plain(each)):
+            self._require_known(name, objects[name])
+        return {name: each for name, each in objects.items() if is_plain(each)}
+
     def _require_known(self, name: str, each: Any) -> None:
         of_keras = is_layer(each) or is_metric(each) or is_optimizer(each)
         if not (of_keras or isinstance(each, (*VARIABLES, *STREAMS, *GENERATORS))):

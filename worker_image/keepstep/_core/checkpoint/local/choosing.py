@@ -14,6 +14,18 @@ from keepstep.protocol.records import Score
 Damage = dict[Path, DamagedError]
 
 
+def checkpoint_at(path: Path, codec: TensorCodec, *, best: bool) -> Path | None:
+    """The path itself if it is one, else one of the run in that folder."""
+    if best:
+        if (found := best_checkpoint(path, codec)) is None:
+            raise FileNotFoundError(f"{path} holds no checkpoint with a score: the run needs an objective.")
+        return found
+    if any(path.glob("stage-0.*")):
+        require_sound(path, codec)
+        return path
+    return latest_checkpoint(path, codec)
+
+
 def latest_checkpoint(folder: Path, codec: TensorCodec) -> Path | None:
     return _for_loading(reversed(checkpoints(folder)), {}, codec)
 

@@ -33,13 +33,13 @@ class LocalFolder:
         self._codec = codec
         self._work, self.tensorboard = self._path / WORK, self._path / TENSORBOARD
         # Never the same twice: a process whose folder was deleted must not reach into its successor's.
-        self.private = self._work / f"{membership.role}-{membership.index}-{uuid.uuid4().hex[:8]}"
+        self.private = self._work / f"{membership.name}-{uuid.uuid4().hex[:8]}"
         self._drafts, self._trash = self._work / "drafts", self._work / "trash"
         # Whether each checkpoint was sound when the evaluator came to it, by its name and version.
         self._sound: dict[tuple[str, int], bool] = {}
         try:
             self._lock = Lock(self._path, self._work, membership)
-            for left in self._work.glob(f"{membership.role}-{membership.index}-*"):
+            for left in self._work.glob(f"{membership.name}-*"):
                 shutil.rmtree(left, ignore_errors=True)
             if not membership.is_evaluator:
                 with self._lock.exclusively():

@@ -37,7 +37,7 @@ class Lock:
     def __init__(self, folder: Path, locks: Path, membership: Membership) -> None:
         """Raises if another run uses `folder`. The files go into `locks`."""
         self._folder, self._locks = folder, locks
-        self._file = locks / f"{membership.role}-{membership.index}.lock"
+        self._file = locks / f"{membership.name}.lock"
         release()
         locks.mkdir(parents=True, exist_ok=True)
         with self.exclusively():

@@ -19,12 +19,13 @@ TENSORBOARD = "tensorboard"
 # What 0.2.0 wrote or a store held has no list, and is known by these names.
 _CHECKPOINT_FILE = re.compile(
     r"run\.json|history\.jsonl|checkpoint|score\.json|not-resumable|best-step"
-    r"|stage-\d+\.(index|data-\d+-of-\d+|(model|script)\.json)"
+    r"|stage-\d+\.(safetensors|index|data-\d+-of-\d+|(model|script)\.json)"
 )
 _EXPORT_FILE = re.compile(
-    r"model\.keras|saved_model/((saved_model|fingerprint|keras_metadata)\.pb|variables/variables\..+|assets/.+)"
+    r"model\.(keras|safetensors)|"
+    r"saved_model/((saved_model|fingerprint|keras_metadata)\.pb|variables/variables\..+|assets/.+)"
 )
-_FIRST_STAGE = ("stage-0.index", "stage-0.data-00000-of-00001")
+_FIRST_STAGE = ("stage-0.index", "stage-0.data-00000-of-00001", "stage-0.safetensors")
 
 
 def numbered(folder: Path) -> list[Path]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-_FRAMEWORKS = {"abc", "builtins", "keepstep", "keras", "numpy", "tensorflow", "tf_keras", "typing"}
+_FRAMEWORKS = {"abc", "builtins", "keepstep", "keras", "numpy", "tensorflow", "tf_keras", "torch", "typing"}
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 
 

@@ -1,0 +1,94 @@
+"""What the library promises in a job, on each back end alike: with real agents and launchers."""
+
+# ruff: noqa: F811
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from keepstep.protocol.names import PROCESSES
+from tests import fork_server
+from tests.integration.pod.conftest import new_pod, on_volume  # noqa: F401
+from tests.integration.pod.job import new_job  # noqa: F401
+from tests.integration.pod.pod import variables_for
+from tests.workers import SCRIPTS
+
+SCRIPT = "any_framework.py"
+
+
+def test_a_survivor_keeps_its_process_through_a_kill_and_a_join(new_job, framework):
+    # Wide enough for the workers to swap slices, through NCCL if they can.
+    job = new_job(2, script=SCRIPT, framework=framework, width=20_000)
+    survivor = job.process_of(1)
+    job.kill_in("loss_of", 0)
+    job.start(1)
+    job.join(2, 1, 2)
+    assert job.process_of(1) == survivor
+    results, calm = job.finish()
+    assert results == calm
+
+
+@pytest.mark.slow
+def test_a_job_shrinks_on_notice_and_loses_a_peer_after_the_sum(new_job, framework):
+    job = new_job(3, script=SCRIPT, framework=framework)
+    survivor = job.process_of(2)
+    job.start(2, 1)
+    job.kill_in("the loop", 1)
+    job.start(2)
+    assert job.process_of(2) == survivor
+    results, calm = job.finish()
+    assert results == calm
+
+
+@pytest.mark.slow
+def test_the_next_attempts_script_waits_in_init_while_this_one_trains(new_job, framework):
+    told = {"may_stay": True, "may_hand_over": True}
+    job = new_job(2, script=SCRIPT, told=told, variables={}, framework=framework)
+    for pod in job.pods.values():
+        pod.assign("Start", members={"worker": job.members}, successor=2, **told)
+    for index in job.members:
+        job.until(index, lambda report: report.ready)
+    job.start(0, 1)
+    assert all(each.current.released.exists() for each in job.pods.values())
+    results, calm = job.finish()
+    assert results == calm
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_workers_with_a_process_for_each_gpu_shrink_and_grow(new_job, framework):
+    job = new_job(2, script=SCRIPT, variables={PROCESSES: "2"}, framework=framework)
+    job.kill_in("loss_of", 0)
+    job.start(1)
+    job.join(2, 1, 2)
+    assert job.pods[1].current.released.exists()
+    results, calm = job.finish()
+    assert results == calm
+
+
+@pytest.mark.slow
+def test_distributed_data_parallel_tells_a_lost_peer_from_a_failure(new_job):
+    job = new_job(2, script=SCRIPT, told={"may_stay": True}, framework="torch", shards="", ddp="true")
+    job.kill_in("loss_of", 1)
+    assert job.report(0).outcome == "PeerLost"
+
+
+@pytest.mark.parametrize("state", ["Weights", pytest.param("All", marks=pytest.mark.slow)])
+def test_a_warm_start_begins_with_another_runs_weights(new_pod, on_volume, framework, state):
+    def train(location, **variables):
+        pod = new_pod(location, 1, env=variables)
+        given = {"FRAMEWORK": framework, "EPOCHS": "1"}
+        pod.env |= {f"KEEPSTEP_PARAM_{name}": value for name, value in given.items()} | variables
+        code, report = pod.launch(*fork_server.command(SCRIPTS / SCRIPT, 0, framework)).ended()
+        assert code == 0, report.log_tail
+        lines = dict(line.partition(" ")[::2] for line in pod.folder.log.read_text().splitlines())
+        return json.loads(lines["FIRST"]), json.loads(lines["RESULT"])
+
+    _, source = train(on_volume)
+    start = {"KEEPSTEP_WARM_START_STATE": state, "KEEPSTEP_WARM_START_CHECKPOINT": "Latest"}
+    first, result = train(
+        replace(on_volume, url=f"{on_volume.url}-2"), **start, **variables_for(on_volume, "SOURCE_")
+    )
+    assert first == {"step": 0, "weights": source["weights"]}
+    assert len(result["history"]["loss"]) == {"Weights": 1, "All": 2}[state]

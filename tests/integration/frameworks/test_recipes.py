@@ -1,0 +1,127 @@
+"""Scripts in the manner of each framework's guides end with the same bits, whatever befalls them."""
+
+import json
+import signal
+from functools import partial
+
+import pytest
+
+from keepstep.protocol.folder import saved_checkpoints
+from keepstep.protocol.names import EXIT_STOPPED, PROCESSES
+from tests.workers import run_workers
+
+QUICK = {
+    "torch": ["language_model", "mixed_precision", "convolutions", "gradual_thaw"],
+    "jax": ["train_state"],
+}
+OTHERS = {
+    "torch": [
+        "weighted_sampler",
+        "own_batch_sampler",
+        "iterable",
+        "iterable_in_processes",
+        "buffers",
+        "sparse_embedding",
+        "adversarial",
+        "compiled",
+        "of_hugging_face",
+    ],
+    "jax": ["by_hand", "in_bfloat16", "from_a_generator", "from_a_torch_loader", "with_nnx"],
+}
+RECIPES = [
+    pytest.param(framework, recipe, marks=[pytest.mark.slow] * (table is OTHERS))
+    for table in (QUICK, OTHERS)
+    for framework, recipes in table.items()
+    for recipe in recipes
+]
+
+
+def training(framework, recipe, shards=3, **options):
+    return partial(
+        run_workers, f"{framework}_recipes.py", framework=framework, recipe=recipe, shards=shards, **options
+    )
+
+
+def doubt_in(folder):
+    return json.loads((saved_checkpoints(folder)[-1] / "run.json").read_text())["inexact"]
+
+
+@pytest.mark.parametrize(("framework", "recipe"), RECIPES)
+def test_a_recipe_is_stopped_and_resized(framework, recipe, tmp_path):
+    train = training(framework, recipe)
+    calm = train(tmp_path / "calm", 1).result
+    # After an odd step, and within the second pass over the data.
+    stopped = train(tmp_path / "run", 2, cue=(1, signal.SIGTERM, 6))
+    assert stopped.code == EXIT_STOPPED, stopped.output
+    assert train(tmp_path / "run", 1).result == calm
+    assert doubt_in(tmp_path / "run") is None
+
+
+@pytest.mark.parametrize(
+    ("framework", "recipe"),
+    [("torch", "adversarial"), pytest.param("jax", "by_hand", marks=pytest.mark.slow)],
+)
+def test_without_shards_a_run_resumes_at_its_size_and_at_no_other(framework, recipe, tmp_path):
+    train = training(framework, recipe, shards=0)
+    calm = train(tmp_path / "calm", 2).result
+    assert train(tmp_path / "run", 2, 5, cue=(1, signal.SIGKILL, 7)).code == 128 + signal.SIGKILL
+    assert train(tmp_path / "run", 2, cue=(0, signal.SIGTERM, 8)).code == EXIT_STOPPED
+    assert (train(tmp_path / "run", 2).result, doubt_in(tmp_path / "run")) == (calm, None)
+    assert "changed its number of workers from 2 to 1" in train(tmp_path / "run", 1).output
+
+
+@pytest.mark.parametrize("workers", [pytest.param(2, marks=pytest.mark.slow), 3])
+def test_a_loop_with_distributed_data_parallel_resumes_exactly(workers, tmp_path):
+    train = training("torch", "data_parallel", shards=0)
+    calm = train(tmp_path / "calm", workers).result
+    stopped = train(tmp_path / "run", workers, cue=(0, signal.SIGTERM, 4))
+    # The others' statistics are of their own examples.
+    assert (stopped.code, "worker 0 saved it" in stopped.output) == (EXIT_STOPPED, True), stopped.output
+    killed = train(tmp_path / "run", workers, 2, cue=(1, signal.SIGKILL, 9))
+    assert killed.code == 128 + signal.SIGKILL, killed.output
+    assert (train(tmp_path / "run", workers).result, doubt_in(tmp_path / "run")) == (calm, None)
+
+
+def test_workers_that_never_sum_their_gradients_are_not_exact(tmp_path):
+    assert training("torch", "unsummed", shards=0)(tmp_path, 2).code == 0
+    assert "sum the gradients over all" in doubt_in(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "shards", "words"),
+    [("fully_sharded", 0, "is sharded across the workers"), ("data_parallel", 2, "cannot go with shards")],
+)
+def test_what_needs_every_worker_is_refused(recipe, shards, words, tmp_path):
+    ended = training("torch", recipe, shards)(tmp_path, 2)
+    assert (ended.code, words in ended.output) == (1, True), ended.output
+
+
+# A follower is the script's own command again, which a fork has not got.
+in_two_processes = {"forked": False, "variables": {PROCESSES: "2"}}
+
+
+@pytest.mark.parametrize(
+    ("framework", "recipe"),
+    [("torch", "convolutions"), pytest.param("jax", "by_hand", marks=pytest.mark.slow)],
+)
+def test_a_worker_with_a_process_for_each_gpu_gives_the_same_bits(framework, recipe, tmp_path):
+    train = training(framework, recipe)
+    stopped = train(tmp_path / "run", 1, cue=(0, signal.SIGTERM, 6), **in_two_processes)
+    assert (stopped.code, stopped.output.count("Stopped at step 7")) == (EXIT_STOPPED, 2), stopped.output
+    assert train(tmp_path / "run", 1).result == train(tmp_path / "calm", 1).result
+
+
+@pytest.mark.slow
+def test_distributed_data_parallel_spans_the_processes_of_all_workers(tmp_path):
+    train = training("torch", "data_parallel", shards=0)
+    assert train(tmp_path / "two", 2, **in_two_processes).result == train(tmp_path / "four", 4).result
+
+
+@pytest.mark.slow
+def test_a_worker_fails_when_its_second_process_does(tmp_path):
+    ended = training("torch", "failing_on_the_last")(tmp_path, 1, **in_two_processes)
+    assert (ended.code, "ZeroDivisionError" in ended.output, "GPU 1 failed" in ended.output) == (
+        1,
+        True,
+        True,
+    )

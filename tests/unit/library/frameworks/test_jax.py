@@ -1,0 +1,117 @@
+"""JAX's back end in one process, against plain JAX."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import keepstep
+from keepstep._backends.jax import private
+from keepstep._backends.jax.state import State
+from keepstep._core.errors import RefusedError
+
+FRAMEWORK = "jax"
+X = np.sin(np.linspace(-1, 1, 42, dtype="float32")).reshape(14, 3)
+
+
+def loss_of(params, x):
+    return jnp.mean(((x * params["w"]).sum(1) - 1) ** 2)
+
+
+def steps(run, state, count=3):
+    return (batch for _, batch in run.steps(count, data=X, batch_size=14, state=state))
+
+
+@pytest.mark.parametrize(("shards", "compile"), [(None, jax.jit), (4, jax.jit), (20, lambda each: each)])
+def test_the_loss_and_the_gradient_are_those_of_the_whole_batch(restart, shards, compile):
+    run, state = restart(shards=shards), {"params": {"w": jnp.ones(3)}}
+    with_more = compile(lambda params, x: (loss_of(params, x), {"mean": x.mean(0), "count": jnp.int32(5)}))
+    for batch in steps(run, state, 1):
+        found = run.value_and_grad(with_more, state["params"], batch, has_aux=True)
+    expected = jax.value_and_grad(with_more, has_aux=True)(state["params"], X)
+    assert jax.tree.map(lambda x: x.dtype, found) == jax.tree.map(lambda x: x.dtype, expected)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), found, expected)
+
+
+@pytest.mark.parametrize("key", [jax.random.key, jax.random.PRNGKey])
+def test_each_shard_gets_a_key_of_its_own_and_the_first_ones_comes_back(restart, key):
+    run, state, drawn = restart(shards=3), {"w": jnp.ones(())}, []
+
+    def drawing(w, _, keys):
+        drawn.append(float(jax.random.uniform(keys["dropout"])))
+        return w, keys
+
+    for batch in steps(run, state, 1):
+        (_, keys), _ = run.value_and_grad(drawing, state["w"], batch, {"dropout": key(0)}, has_aux=True)
+    assert (len(set(drawn)), float(jax.random.uniform(keys["dropout"]))) == (3, drawn[0])
+
+
+def test_a_function_that_is_not_compiled_sees_what_it_closes_over_now(restart):
+    run, state = restart(shards=2), {"w": jnp.ones(()), "factor": 1}
+
+    def scaled(w, _):
+        return w * state["factor"]
+
+    for batch in steps(run, state):
+        state["factor"] += 1
+        state["w"] = run.value_and_grad(scaled, state["w"], batch)[1]
+    assert state["w"] == 4
+
+
+def test_a_loop_that_never_reads_its_state_fails_in_its_first_attempt(restart):
+    run, params = restart(shards=2), {"w": jnp.ones(3)}
+    with pytest.raises(RefusedError, match="an array from before the loop"):
+        [run.value_and_grad(loss_of, params, batch) for batch in steps(run, {"params": params})]
+
+
+@pytest.mark.parametrize("changes_its_key", [True, False])
+def test_a_loop_that_never_assigns_to_its_state_fails(restart, changes_its_key):
+    run, state = restart(shards=2), {"params": {"w": jnp.ones(3)}, "key": jax.random.key(0)}
+
+    def loop():
+        params = None
+        for batch in steps(run, state):
+            params = params or state["params"]
+            params = run.value_and_grad(loss_of, params, batch)[1] if changes_its_key else params
+            if changes_its_key:
+                state["key"] = jax.random.split(state["key"])[0]
+
+    with pytest.raises(RefusedError, match="does not store it" if changes_its_key else "changed no array"):
+        loop()
+
+
+def test_a_tree_that_grows_is_refused_before_a_restart_needs_it(restart):
+    state = {"params": {"w": jnp.ones(3)}}
+    with pytest.raises(RefusedError, match=r"added or removed params/b"):
+        [state["params"].update(b=jnp.ones(1)) for _ in steps(restart(), state)]
+
+
+def test_a_warm_start_may_take_weights_and_nothing_of_the_optimizer():
+    params = {"w": jnp.ones(3)}
+    state = State(
+        {"train": (params, optax.adam(1).init(params), jax.random.key(0)), "empty": optax.sgd(1).init(params)}
+    )
+    assert list(state.weights()) == ["train/0.w"]
+    assert len(state.tensors()) == 5
+
+
+def test_other_shapes_are_refused(restart):
+    list(steps(restart(), {"params": {"w": jnp.ones(3)}}, 1))
+    with pytest.raises(RefusedError, match=r"params/w is of the shape \[4\], but was of the shape \[3\]"):
+        list(steps(restart(), {"params": {"w": jnp.ones(4)}}))
+
+
+def test_an_export_loads_by_name_and_into_a_tree(restart, tmp_path):
+    restart().export({"layer": {"w": jnp.arange(3, dtype="bfloat16")}})
+    assert keepstep.load(tmp_path / "model")["layer.w"].dtype == jnp.bfloat16
+    assert keepstep.load(tmp_path / "model", into={"layer": {"w": jnp.zeros(3)}})["layer"]["w"].tolist() == [
+        0,
+        1,
+        2,
+    ]
+
+
+def test_the_private_names_still_mean_what_they_did():
+    assert (private.as_weak(jnp.ones(2)) * jnp.ones(2, "bfloat16")).dtype == jnp.bfloat16
+    assert private.has_started()

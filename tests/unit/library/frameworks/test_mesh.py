@@ -1,0 +1,100 @@
+"""The connections of PyTorch's and JAX's workers, with a thread for each."""
+
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from bench.servers import free_ports
+from keepstep._backends.common import mesh
+from keepstep._backends.common.mesh import Mesh, PeerLostError
+from keepstep._core.cluster.membership import Membership
+from tests.isolation import isolated  # noqa: F401
+from tests.waiting import eventually
+
+
+def at_once(function, meshes):
+    """Each one's result, or what it has raised."""
+    with ThreadPoolExecutor(len(meshes)) as pool:
+        return [each.exception() or each.result() for each in [pool.submit(function, x) for x in meshes]]
+
+
+def prepared(meshes, processes=1):
+    addresses = [f"127.0.0.1:{port}" for port in free_ports(len(meshes) // processes)]
+    for rank, each in enumerate(meshes):
+        place = {"process": rank % processes, "processes": processes}
+        each.prepare(Membership(index=rank // processes, cluster={"worker": addresses}, **place))
+    return meshes
+
+
+@pytest.fixture
+def group():
+    made = []
+
+    def form(size, processes=1, meets=True):
+        made.extend(prepared([Mesh() for _ in range(size)], processes))
+        assert not meets or at_once(Mesh.meet, made) == [None] * size
+        return made
+
+    yield form
+    for each in made:
+        each.leave()
+
+
+@pytest.mark.parametrize(("size", "processes"), [(2, 1), (5, 1), (6, 3)])
+def test_each_gets_what_was_meant_for_it(group, size, processes):
+    meshes, width = group(size, processes), 1 << 19  # more than a socket's buffer holds
+
+    def exchange(each):
+        sent = np.arange(size)[:, None] + np.full(width, 10 * each.rank)
+        received, told = each.all_to_all(sent), each.broadcast(np.full(width, each.rank + 7))
+        return received[:, -1].tolist(), each.all_gather(np.array([each.rank])).ravel().tolist(), told[-1]
+
+    ranks = list(range(size))
+    assert at_once(exchange, meshes) == [([10 * x + own for x in ranks], ranks, 7) for own in ranks]
+
+
+def test_all_hear_of_a_lost_leader_and_meet_again_in_another_order(group):
+    leader, *others = group(4)
+    leader.leave()
+    assert list(map(type, at_once(lambda each: each.broadcast(np.zeros(1)), others))) == [PeerLostError] * 3
+    at_once(Mesh.meet, prepared(others[::-1]))
+    assert at_once(lambda each: each.broadcast(np.array([others.index(each)]))[0], others) == [2] * 3
+
+
+def test_workers_that_send_different_lengths_are_told_so(group):
+    errors = at_once(lambda each: each.all_gather(np.zeros(1 + each.rank)), group(2))
+    assert ["out of step" in str(each) for each in errors] == [True, True]
+
+
+def test_a_stranger_at_the_port_is_turned_away(group):
+    leader, other = group(2, meets=False)
+
+    def knock():
+        try:
+            with socket.create_connection(leader.address_of(0)) as line:
+                line.sendall(b"GET / HTTP/1.1\r\n\r\n")
+                return line.recv(1) == b""
+        except ConnectionRefusedError:
+            return False
+
+    assert (
+        at_once(lambda each: (each is leader or eventually(knock)) and each.meet(), [leader, other])
+        == [None] * 2
+    )
+
+
+@pytest.mark.slow
+def test_a_machine_that_falls_silent_is_given_up(group, isolated, monkeypatch):  # noqa: F811
+    if not isolated:
+        pytest.skip("needs a network of its own")
+    monkeypatch.setattr(mesh, "_KEEPALIVE", dict.fromkeys(mesh._KEEPALIVE, 1))
+    first, _ = group(2)
+    subprocess.run(["ip", "link", "set", "lo", "down"], check=True)
+    try:
+        with pytest.raises(PeerLostError):
+            first.all_gather(np.zeros(1))
+    finally:
+        subprocess.run(["ip", "link", "set", "lo", "up"], check=True)

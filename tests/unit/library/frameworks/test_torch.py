@@ -1,0 +1,289 @@
+"""PyTorch's back end in one process, against plain PyTorch."""
+
+import copy
+
+import pytest
+import safetensors.torch
+import torch
+import torch.nn.functional as F  # noqa: N812
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch import nn
+from torch.optim import lr_scheduler
+from torch.utils import data
+
+import keepstep
+from keepstep._backends.torch import private
+from keepstep._backends.torch.settings import merged
+from keepstep._core.checkpoint import checkpointer
+from keepstep._core.errors import RefusedError
+
+FRAMEWORK = "torch"
+X = torch.linspace(-1, 1, 42).sin().view(14, 3)
+Y = X.sum(1, keepdim=True)
+
+
+def train(run, model, optimizer, steps=4, scheduler=None, state=None, given=(X, Y)):
+    state = state or {
+        "model": model,
+        "optimizer": optimizer,
+        **({"scheduler": scheduler} if scheduler else {}),
+    }
+    for _, batch in run.steps(
+        steps, data=given, batch_size=None if isinstance(given, data.DataLoader) else 14, state=state
+    ):
+        run.log({"loss": run.backward(lambda shard: F.mse_loss(model(shard[0]), shard[1]), batch)})
+        optimizer.step()
+        optimizer.zero_grad()
+        if scheduler:
+            scheduler.step()
+
+
+def linear(run, rate=0.1):
+    model = nn.Linear(3, 1).to(run.device)
+    return model, torch.optim.SGD(model.parameters(), rate, momentum=0.5)
+
+
+def doubt_of(run):
+    return run._session.stages.record.inexact or ""
+
+
+@pytest.mark.parametrize("shards", [None, 1, 4, 20])
+def test_the_loss_and_the_gradient_are_those_of_the_whole_batch(restart, shards):
+    run = restart(shards=shards)
+    model = nn.ModuleDict({"used": nn.Linear(3, 1), "unused": nn.Linear(1, 1)}).to(run.device)
+    plain = copy.deepcopy(model.used).cpu()
+    (expected := F.mse_loss(plain(X), Y)).backward()
+
+    def loss_of(shard):
+        return F.mse_loss(model.used(shard[0]), shard[1]), {"mean": shard[1].mean(), "one": 1}
+
+    for _, batch in run.steps(1, data=(X, Y), batch_size=14, state={"model": model}):
+        for _ in range(2):
+            loss, more = run.backward(loss_of, batch, has_aux=True)
+    assert [x.item() for x in (loss, *more.values())] == pytest.approx(
+        [expected.item(), Y.mean().item(), 1], abs=1e-6
+    )
+    torch.testing.assert_close(model.used.weight.grad.cpu(), 2 * plain.weight.grad)
+    assert model.unused.weight.grad is None
+
+
+def test_a_scaler_scales_the_gradient_and_not_the_loss(restart):
+    run = restart(shards=2)
+    model, scaler = linear(run)[0], torch.amp.GradScaler(run.device.type, init_scale=8)
+    for _, batch in run.steps(1, data=X, batch_size=14, state={"model": model, "scaler": scaler}):
+        loss = run.backward(lambda _: model.bias.sum(), batch, scaler=scaler)
+    assert (loss.item(), model.bias.grad.item()) == (model.bias.item(), 8)
+
+
+def test_moving_statistics_take_one_step_on_the_mean_of_the_shards(restart):
+    run = restart(shards=2)
+    model = nn.BatchNorm1d(3).to(run.device)
+    for _, batch in run.steps(1, data=X, batch_size=14, state={"model": model}):
+        run.backward(lambda shard: model(shard).square().mean(), batch)
+    torch.testing.assert_close(model.running_mean.cpu(), 0.1 * X.mean(0))
+    assert model.num_batches_tracked == 1
+
+
+def test_each_shard_and_each_step_draws_for_itself(restart):
+    run, drawn = restart(shards=3), []
+    model = linear(run)[0]
+    for _, batch in run.steps(2, state={"model": model}):
+        run.backward(
+            lambda _: drawn.append(torch.rand((), device=run.device).item()) or model.bias.sum(), batch
+        )
+    assert len(set(drawn)) == 6
+
+
+def test_a_loaders_passes_each_have_every_example_once_in_another_order(restart):
+    loader = data.DataLoader(range(10), 4, shuffle=True)
+    batches = [each.tolist() for _, each in restart().steps(6, data=loader, state={"none": {}})]
+    first, second = ([x for each in half for x in each] for half in (batches[:3], batches[3:]))
+    assert (list(map(len, batches)), sorted(first), sorted(second)) == ([4, 4, 2] * 2, *[list(range(10))] * 2)
+    assert first != second
+
+
+def test_an_edited_rate_is_taken_up_and_said(restart, capsys):
+    for rate, steps in ((0.1, 2), (0.01, 3)):
+        model, optimizer = linear(run := restart(), rate)
+        train(run, model, optimizer, steps, lr_scheduler.ExponentialLR(optimizer, 0.5))
+    assert optimizer.param_groups[0]["lr"] == pytest.approx(0.01 / 8)
+    assert "changed the initial_lr of optimizer from 0.1 to 0.01" in capsys.readouterr().err
+    assert "script was changed" in doubt_of(run)
+
+
+def test_a_schedule_can_be_made_longer(restart):
+    for steps in (2, 4):
+        model, optimizer = linear(run := restart())
+        train(run, model, optimizer, steps, scheduler := lr_scheduler.CosineAnnealingLR(optimizer, 2 * steps))
+    assert (scheduler.T_max, scheduler.last_epoch) == (8, 4)
+
+
+@pytest.mark.parametrize(
+    ("before", "trained", "edited", "expected"),
+    [
+        ({"a": 1, "b": 1}, {"a": 2, "b": 1}, {"a": 1, "b": 3}, {"a": 2, "b": 3}),
+        ({"lr": 1.0}, {"lr": 0.5}, {"lr": 0.1}, {"lr": 0.05}),
+        ({"lr": 0.0, "x": 0}, {"lr": 0.5, "x": 0}, {"lr": 0.0, "x": 1}, {"lr": 0.5, "x": 1}),
+        ([{"a": 1}], [{"a": 1}, {"a": 5}], [{"a": 2}], [{"a": 2}, {"a": 5}]),
+    ],
+)
+def test_what_the_user_and_what_training_has_changed_both_stay(before, trained, edited, expected):
+    assert merged(before, trained, edited) == expected
+
+
+@pytest.mark.parametrize(
+    ("layer", "optimizer", "words"),
+    [
+        (nn.Tanh, torch.optim.Adam, "optimizer from SGD to Adam"),
+        (nn.ReLU, torch.optim.SGD, r"model/1 \(Tanh 'model.1'\) to model/1 \(ReLU"),
+    ],
+)
+def test_another_model_or_optimizer_is_refused(restart, layer, optimizer, words):
+    def run_with(layer, optimizer):
+        model = nn.Sequential(nn.Linear(3, 1), layer()).to((run := restart()).device)
+        train(run, model, optimizer(model.parameters()))
+
+    run_with(nn.Tanh, torch.optim.SGD)
+    with pytest.raises(RefusedError, match=words):
+        run_with(layer, optimizer)
+
+
+def test_a_run_of_another_framework_is_refused(restart):
+    train(run := restart(), *linear(run))
+    with pytest.raises(RefusedError, match="framework is jax, but the checkpoint is of torch"):
+        restart(framework="jax")
+
+
+@pytest.mark.parametrize("missing", ["optimizer", "scheduler"])
+def test_what_is_left_out_of_state_is_noticed(restart, missing):
+    model, optimizer = linear(run := restart(deterministic=True))
+    state = {"model": model, "optimizer": optimizer, "scheduler": lr_scheduler.StepLR(optimizer, 2)}
+    scheduler = state["scheduler"]
+    del state[missing]
+    train(run, model, optimizer, 4, scheduler, state)
+    assert {"optimizer": "SGD", "scheduler": "StepLR"}[missing] + " that is not in state" in doubt_of(run)
+
+
+@pytest.mark.parametrize("has_optimizer", [True, False])
+def test_a_model_that_is_left_out_of_state_is_refused(restart, has_optimizer):
+    model, optimizer = linear(run := restart())
+    with pytest.raises(ValueError, match="would begin anew at each restart"):
+        train(run, model, optimizer, state={"optimizer": optimizer} if has_optimizer else {"other": {}})
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (lambda run, model, batch, seen: batch[0], "pass the batch to run.backward"),
+        (lambda run, model, batch, seen: run.backward(model, batch), r"single number.*\(7, 1\)"),
+        (
+            lambda run, model, batch, seen: run.backward(lambda x: (model(x).sum(), 1), batch),
+            "pass has_aux=True",
+        ),
+        (lambda run, model, batch, seen: run.backward(lambda x: x.sum(), batch), "depends on no parameter"),
+        (
+            lambda run, model, batch, seen: run.backward(lambda x: seen.append(1) or model(x).sum(), batch),
+            "changes state",
+        ),
+        (
+            lambda run, model, batch, seen: run.backward(model, batch, scaler=torch.amp.GradScaler("cpu")),
+            "in state too",
+        ),
+        (
+            lambda run, model, batch, seen: model.add_module("more", nn.Linear(1, 1)),
+            "has added or removed model/more",
+        ),
+        (lambda run, model, batch, seen: run.value_and_grad(model, [], batch), "Use run.backward"),
+        (lambda run, model, batch, seen: run.fit(model, X), "Write a loop over run.steps"),
+        (lambda run, model, batch, seen: run.log({"x": X}), "must be a single number"),
+    ],
+)
+def test_a_mistake_in_the_loop_is_named(restart, body, words):
+    run, seen = restart(shards=2), []
+    model = linear(run)[0]
+
+    def loop():
+        for _, batch in run.steps(1, data=X, batch_size=14, state={"model": model, "seen": seen}):
+            body(run, model, batch, seen)
+
+    with pytest.raises((TypeError, ValueError), match=words):
+        loop()
+
+
+@pytest.mark.parametrize(
+    ("state", "given", "batch_size", "words"),
+    [
+        ({"epoch": 0}, X, 2, "cannot be restored in place"),
+        ({"model": nn.LazyLinear(1)}, X, 2, "call it once before the loop"),
+        ({"weights": [nn.Parameter(X)]}, X, 2, "it holds a Parameter"),
+        ({"none": {}}, iter(X), 2, "Pass a function that makes it"),
+        ({"none": {}}, [X, Y], 4, "Pass arrays in a tuple"),
+        ({"none": {}}, (X, Y[1:]), 4, "arrays of 13 and 14 rows"),
+        ({"none": {}}, X, None, "batch_size must be a whole number"),
+        ({"none": {}}, data.DataLoader(X, 2), 2, "Leave out batch_size"),
+        ({"none": {}}, data.DataLoader(X, 20, drop_last=True), None, "gives no batch"),
+        (
+            {"none": {}},
+            data.DataLoader(X, 2, sampler=data.DistributedSampler(X, 2, 0)),
+            None,
+            "cannot go with shards",
+        ),
+    ],
+)
+def test_bad_arguments_are_refused_at_the_call(restart, state, given, batch_size, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        restart(shards=2).steps(1, data=given, batch_size=batch_size, state=state)
+
+
+def test_a_save_in_the_background_has_the_step_at_which_it_began(restart, monkeypatch, tmp_path):
+    monkeypatch.setattr(checkpointer, "BACKGROUND_BYTES", 0)
+    run = restart(checkpoint_every_steps=2)
+    model = nn.ModuleList([nn.Embedding(3, 2), nn.Linear(2, 3)]).to(run.device, torch.bfloat16)
+    model[1].weight = model[0].weight
+    for step, _ in run.steps(3, state={"model": model}):
+        model[0].weight.data.fill_(step + 1)
+    assert keepstep.load(tmp_path / "2")["1.weight"].unique().tolist() == [2]
+    assert len(safetensors.torch.load_file(tmp_path / "2/stage-0.safetensors")) == 2
+
+
+def test_an_export_needs_only_safetensors_and_curves_only_tensorboard(restart, tmp_path):
+    model, optimizer = linear(run := restart())
+    train(run, torch.nn.DataParallel(model, [run.device]) if run.device.type == "cuda" else model, optimizer)
+    run.export(torch.compile(model))
+    (other := nn.Linear(3, 1)).load_state_dict(
+        safetensors.torch.load_file(tmp_path / "model/model.safetensors")
+    )
+    assert torch.equal(other.weight, model.weight.cpu())
+    assert [x.step for x in EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("loss")] == [
+        1,
+        2,
+        3,
+        4,
+    ]
+
+
+def test_load_asks_which_of_two_models_is_meant(restart, tmp_path):
+    models = {"maker": nn.Linear(1, 2), "critic": nn.Linear(2, 1)}
+    list(restart().steps(1, state=models))
+    with pytest.raises(ValueError, match="'maker' and 'critic'"):
+        keepstep.load(tmp_path)
+    with pytest.raises(ValueError, match=r"weight is of the shape \[2, 1\], but was of the shape \[1, 2\]"):
+        keepstep.load(tmp_path, name="critic", into=models["maker"])
+    assert torch.equal(keepstep.load(tmp_path, name="critic")["bias"], models["critic"].bias)
+
+
+def test_compiled_steps_on_several_shapes_are_not_exact(restart):
+    model, optimizer = linear(run := restart(shards=4, deterministic=True))
+    train(run, torch.compile(model, backend="eager"), optimizer, 1)
+    assert "the batches differ in shape" in doubt_of(run)
+
+
+def test_the_private_names_still_mean_what_they_did():
+    layer = nn.BatchNorm1d(2)
+    layer.register_buffer("cache", X.clone(), persistent=False)
+    assert (private.is_normalization(layer), private.is_normalization(nn.Tanh())) == (True, False)
+    assert private.stored_buffers(layer) == ["running_mean", "running_var", "num_batches_tracked"]
+    before = private.version_of(private.buffer_of(layer, "cache"))
+    private.copy_each([layer.cache], private.unflatten(private.flatten([2 * X]), [X]))
+    assert (torch.equal(layer.cache, 2 * X), private.version_of(layer.cache) > before) == (True, True)
+    assert list(dict(torch.compile(layer).named_children())) == [private.COMPILED]

@@ -1,0 +1,33 @@
+"""The run's curves, as TensorBoard reads them."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from keepstep._core.reporting.history import EVENTS
+
+
+class Events:
+    def __init__(self, folder: Path) -> None:
+        self._file = folder / EVENTS
+        self._file.unlink(missing_ok=True)
+        self._writer: Any = None
+
+    def write(self, step: int, values: Mapping[str, float]) -> None:
+        if self._writer is None:
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            self._writer = RecordWriter(self._file.open("wb"))
+            self._write(file_version="brain.Event:2")
+        summary = [{"tag": name, "simple_value": value} for name, value in values.items()]
+        self._write(step=step, summary={"value": summary})
+
+    def flush(self) -> None:
+        if self._writer:
+            self._writer.flush()
+
+    def _write(self, **event: Any) -> None:
+        self._writer.write(Event(wall_time=time.time(), **event).SerializeToString())

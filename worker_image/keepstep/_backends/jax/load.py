@@ -1,0 +1,21 @@
+"""`keepstep.load` for JAX."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keepstep._backends.common.load import weights_at
+from keepstep._backends.common.state import require_match
+from keepstep._backends.jax import trees
+from keepstep._backends.jax.codec import CODEC, raw
+
+
+def load(path: Path, *, best: bool, name: str | None, into: Any) -> Any:
+    weights = weights_at(path, CODEC, best=best, name=name)
+    if into is None:
+        return {key: CODEC.on_device(each) for key, each in weights.items()}
+    leaves = trees.leaves_of(into)
+    own = {key: raw(each) for key, each in leaves.items() if key in weights or hasattr(each, "shape")}
+    require_match(own, weights, lambda each: f"of the shape {list(np.shape(each))}")
+    return trees.replaced(into, {key: trees.like(leaves[key], each) for key, each in weights.items()})

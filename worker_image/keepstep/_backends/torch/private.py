@@ -1,0 +1,60 @@
+"""Every name of PyTorch's that begins with an underscore. Each has a test that fails when it moves."""
+
+from typing import Any
+
+import torch
+import torch._dynamo  # the first optimizer would import it, which takes seconds of a restart's pause
+import torch._utils
+import torch.distributed as dist
+
+# One call for hundreds of tensors, where a loop in Python would take longer than a GPU's step.
+flatten: Any = torch._utils._flatten_dense_tensors
+unflatten: Any = torch._utils._unflatten_dense_tensors
+copy_each: Any = torch._foreach_copy_
+
+# What `torch.compile` puts between a module and its parent.
+COMPILED = "_orig_mod"
+
+
+def version_of(tensor: Any) -> int:
+    """It grows with each change in place, except those of a few kernels, such as batch normalization's."""
+    return int(tensor._version)
+
+
+def stored_buffers(module: Any) -> list[str]:
+    """Its own that are in its `state_dict`."""
+    skipped = module._non_persistent_buffers_set
+    return [name for name, each in module._buffers.items() if each is not None and name not in skipped]
+
+
+def buffer_of(module: Any, name: str) -> Any:
+    return module._buffers[name]
+
+
+def is_normalization(module: Any) -> bool:
+    return isinstance(module, torch.nn.modules.batchnorm._NormBase)
+
+
+def has_compiled() -> bool:
+    return bool(torch._dynamo.utils.counters["stats"]["unique_graphs"])
+
+
+def is_sharded(each: Any) -> bool:
+    """Asks by name, since importing these classes takes long, and a script that uses them has done so."""
+    kinds = {kind.__name__ for kind in type(each).__mro__ if kind.__module__.startswith("torch.distributed")}
+    sharded = {
+        "DTensor",
+        "FSDPModule",
+        "FullyShardedDataParallel",
+        "ShardedTensor",
+        "ZeroRedundancyOptimizer",
+    }
+    return bool(kinds & sharded)
+
+
+def nccl_group(store: Any, rank: int, size: int) -> Any:
+    return dist.ProcessGroupNCCL(store, rank, size)
+
+
+def gather_into(group: Any, whole: Any, own: Any) -> Any:
+    return group._allgather_base(whole, own)

@@ -1,0 +1,139 @@
+"""The objects of a PyTorch script, as named tensors and plain values."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import torch
+from torch.optim.lr_scheduler import LRScheduler
+
+from keepstep._backends.common.state import SHARDED, LocalState
+from keepstep._backends.torch import optimizers, private, seeding
+from keepstep._backends.torch.codec import TorchCodec
+from keepstep._backends.torch.modules import Module
+from keepstep._backends.torch.optimizers import Optimizer
+from keepstep._backends.torch.settings import Editable, as_json
+from keepstep._core import randomness
+from keepstep._core.checkpoint.codec import Tensors
+from keepstep._core.errors import UnsupportedError
+from keepstep._core.randomness import Purpose
+from keepstep._core.state.declaration import Declaration, Part
+from keepstep._core.state.train_state import is_plain
+from keepstep._core.state.values import Values, is_array_key
+
+# After a parameter's key. A gradient that is left at the end of a step may be added to in the next.
+_GRADIENT = "/grad"
+# What a scheduler counts, as against what the script has set.
+_PROGRESS = ("last_epoch", "best", "num_bad_epochs", "cooldown_counter", "base_lrs")
+
+
+class State(LocalState):
+    def __init__(self, objects: Mapping[str, Any], codec: TorchCodec) -> None:
+        super().__init__(objects, Values(codec))
+        self.objects = dict(objects)
+        self._torch_generators = [each for each in objects.values() if isinstance(each, torch.Generator)]
+        # The keys of buffers that each worker keeps for itself.
+        self.own_buffers: set[str] = set()
+
+    def _plain_among(self, objects: Mapping[str, Any]) -> dict[str, Any]:
+        self.modules = [Module(name, x) for name, x in objects.items() if isinstance(x, torch.nn.Module)]
+        self._loose = {f"{name}/tensor": each for name, each in objects.items() if torch.is_tensor(each)}
+        keyed = {
+            key: x
+            for key, x in self.weights().items()
+            if isinstance(x, torch.nn.Parameter) or key in self._loose
+        }
+        self.parameters = list(dict.fromkeys(keyed.values()))
+        self._parameters = keyed
+        self._optimizers: list[Optimizer] = []
+        self._schedulers: dict[str, tuple[str, Editable]] = {}
+        plain: dict[str, Any] = {f"{each.name}/flags": each for each in self.modules}
+        for name, each in objects.items():
+            if private.is_sharded(each):
+                raise UnsupportedError(f"state[{name!r}] {SHARDED}")
+            if optimizers.is_ordinary(each):
+                self._optimizers.append(plain.setdefault(f"{name}/settings", Optimizer(name, each, keyed)))
+            elif isinstance(each, LRScheduler):
+                plain[name] = Editable(each.state_dict, each.load_state_dict)
+                self._schedulers[name] = type(each).__name__, plain[name]
+            elif not isinstance(
+                each, (torch.nn.Module, torch.Tensor, torch.Generator, *randomness.GENERATORS)
+            ):
+                plain[name] = _require_plain(name, each)
+        return plain
+
+    def reseed(self, purpose: Purpose, *position: int) -> None:
+        super().reseed(purpose, *position)
+        seeding.follow_python(self._torch_generators)
+
+    def weights(self) -> dict[str, Any]:
+        return {key: x for each in self.modules for key, x in each.tensors().items()} | self._loose
+
+    def tensors(self) -> dict[str, Any]:
+        first = {each: key for key, each in reversed(self._parameters.items())}
+        gradients = {first[x] + _GRADIENT: x.grad for x in self.parameters if x.grad is not None}
+        return self.weights() | self._moments() | gradients
+
+    def learned(self) -> dict[str, str]:
+        """Loss scaling lets gradients overflow on purpose, and a mask may be infinite."""
+        keys = [key for key, each in self._parameters.items() if each.requires_grad or key not in self._loose]
+        return {key: key for key in (*keys, *self.statistics(), *self._moments())}
+
+    def alike(self) -> Iterable[str]:
+        return [key for key in (*self.weights(), *self._moments()) if key not in self.own_buffers]
+
+    def statistics(self) -> list[str]:
+        layers = (
+            layer for each in self.modules for layer in each.layers() if private.is_normalization(layer[1])
+        )
+        return [prefix + name for prefix, layer in layers for name in private.stored_buffers(layer)]
+
+    def restore(self, tensors: Tensors, optimizer_targets: Mapping[str, list[str]]) -> None:
+        tensors = {key: each for key, each in tensors.items() if not is_array_key(key)}
+        own = tuple(f"{each.name}/" for each in self._optimizers)
+        weights = {
+            key: x for key, x in tensors.items() if not (key.startswith(own) or key.endswith(_GRADIENT))
+        }
+        self.assign_weights(list(self.weights()), weights)
+        for each in self._optimizers:
+            each.assign(tensors)
+        for each in self.parameters:
+            each.grad = None
+        for key, each in self._parameters.items():
+            if (stored := tensors.get(key + _GRADIENT)) is not None:
+                each.grad = torch.empty_like(each, requires_grad=False).copy_(stored)
+
+    def declaration(self, **weighing: Any) -> Declaration:
+        layers = {place: part for each in self.modules for place, part in each.parts().items()}
+        trainers = {each.name: each.part() for each in self._optimizers}
+        for name, (kind, scheduler) in self._schedulers.items():
+            declared = {
+                x: value for x, value in scheduler.declared.items() if x[0] != "_" and x not in _PROGRESS
+            }
+            trainers[name] = Part(kind, as_json(declared))
+        return Declaration(torch.__version__, layers, trainers)
+
+    def _moments(self) -> dict[str, Any]:
+        return {key: x for each in self._optimizers for key, x in each.tensors().items()}
+
+    def _form(self) -> Collection[str]:
+        return self.weights().keys()
+
+    def _assign(self, tensors: Tensors) -> None:
+        first: dict[Any, str] = {}
+        for key, each in self.weights().items():
+            twin = first.setdefault(each, key) if key in tensors else key
+            if twin != key and not torch.equal(tensors[twin], tensors[key]):
+                raise ValueError(f"{key} is tied to {twin}, but was not")
+        for module in self.modules:
+            module.assign(tensors)
+        for key in self._loose.keys() & tensors.keys():
+            self._loose[key].detach().copy_(tensors[key])
+
+
+def _require_plain(name: str, each: Any) -> Any:
+    if not is_plain(each):
+        raise TypeError(
+            f"state[{name!r}] is a {type(each).__name__}, which cannot be restored in place. It may be a "
+            "module, a tensor, anything with state_dict and load_state_dict, a generator, a dict or a list."
+        )
+    return each
