@@ -6,7 +6,9 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 MARKS := not slow
-LIBRARY := tests/unit/library tests/integration/library
+LIBRARY := tests/unit/library/backends tests/unit/library/core tests/unit/library/keras tests/integration/library
+FRAMEWORKS := tests/integration/frameworks
+UNIT_FRAMEWORKS := tests/unit/library/frameworks
 UNIT_TENSORFLOW := tests/unit/library/backends tests/unit/library/keras tests/unit/agent/plain_scripts/test_formats.py
 TRAINING := tests/integration/library tests/released/library
 JOBS := tests/integration/operator tests/integration/pod
@@ -28,6 +30,7 @@ CONTAINER := $(shell test "$$(uname)" = Linux && command -v apt-get >/dev/null |
 
 .PHONY: demo test test-on-cluster test-off-cluster test-fast test-full test-xla test-two-devices
 .PHONY: test-training test-jobs test-rest test-unit test-unit-tensorflow test-unit-no-framework
+.PHONY: test-frameworks test-unit-frameworks test-gpu
 .PHONY: chaos bench picture docs test-library lint format crds lock
 
 demo: $(VENV)/.command  ## Train on a local cluster that loses a node and gets it back. ARGS=--keep leaves it running.
@@ -54,9 +57,9 @@ else
 SIDE_BY_SIDE := --jobs=4 --output-sync=target
 
 test-off-cluster: ON_VARIANTS = $(if $(MARKS),$(SAMPLE),$(LIBRARY))
-test-off-cluster: test-training test-jobs test-rest test-unit test-xla test-two-devices
+test-off-cluster: test-training test-jobs test-frameworks test-rest test-unit test-xla test-two-devices
 
-test-unit: test-unit-no-framework test-unit-tensorflow
+test-unit: test-unit-no-framework test-unit-tensorflow test-unit-frameworks
 endif
 
 test-training: $(VENV)/.development
@@ -66,13 +69,27 @@ test-jobs: $(VENV)/.development
 	$(BIN)/pytest -m "$(MARKS)" $(JOBS)
 
 test-rest: $(VENV)/.development
-	$(BIN)/pytest -m "$(MARKS)" $(addprefix --ignore=,tests/unit tests/e2e $(TRAINING) $(JOBS))
+	$(BIN)/pytest -m "$(MARKS)" $(addprefix --ignore=,tests/unit tests/e2e tests/gpu $(TRAINING) $(JOBS) $(FRAMEWORKS))
 
 test-unit-no-framework: $(VENV)/.development
-	$(BIN)/pytest -m "$(MARKS)" --variant=no-framework tests/unit $(addprefix --ignore=,$(UNIT_TENSORFLOW))
+	$(BIN)/pytest -m "$(MARKS)" --variant=no-framework tests/unit $(addprefix --ignore=,$(UNIT_TENSORFLOW) $(UNIT_FRAMEWORKS))
 
 test-unit-tensorflow: $(VENV)/.development
 	$(BIN)/pytest -m "$(MARKS)" $(UNIT_TENSORFLOW)
+
+test-frameworks: $(VENV)/.development
+	$(BIN)/pytest -m "$(MARKS)" $(FRAMEWORKS)
+
+test-unit-frameworks: $(VENV)/.development
+	$(BIN)/pytest -m "$(MARKS)" $(UNIT_FRAMEWORKS)
+
+# The machine's own PyTorch and JAX are those that fit its driver. Workers share the one GPU.
+GPU_PYTHON ?= python3
+ON_A_GPU := PYTHONPATH=$(CURDIR)/client:$(CURDIR)/worker_image:$$PYTHONPATH XLA_PYTHON_CLIENT_PREALLOCATE=false $(GPU_PYTHON)
+GPU_TESTS := $(ON_A_GPU) -m pytest --confcutdir=$(FRAMEWORKS) -k "not tensorflow" $(ARGS)
+test-gpu:  ## PyTorch and JAX on a GPU: their tests, the drill on real models, and what they cost. See CONTRIBUTING.md.
+	$(GPU_TESTS) tests/gpu $(UNIT_FRAMEWORKS) $(FRAMEWORKS)
+	$(ON_A_GPU) -m bench.gpu
 
 test-xla test-two-devices: $(VENV)/.development  ## The library's tests as with a GPU's XLA, or with two GPUs in a worker.
 	$(BIN)/pytest --variant=$(@:test-%=%) $(ON_VARIANTS)
@@ -81,6 +98,7 @@ chaos: $(VENV)/.development  ## A job goes through 32 mixed faults on the local 
 	CHAOS_SEED=$(SEED) CHAOS_FAULTS=$(FAULTS) $(BIN)/pytest --capture=no --tb=short tests/e2e/test_chaos.py -k test_the_soak
 
 bench: $(VENV)/.development  ## The benchmarks of docs/reference/performance.md. Optional: CASE=eviction RUNS=3 TRACES=../bamboo/traces
+	@$(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m bench $(CASE) $(if $(RUNS),--runs $(RUNS)) $(if $(TRACES),--traces $(TRACES))
 
 picture: $(VENV)/.development  ## Draw docs/images/watch.svg again, on the local cluster.

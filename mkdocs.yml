@@ -1,5 +1,5 @@
 site_name: Keepstep
-site_description: Distributed TensorFlow on Kubernetes that survives preemption with bit-identical results
+site_description: Distributed TensorFlow, PyTorch and JAX on Kubernetes that survives preemption with bit-identical results
 site_dir: build/site
 strict: true
 hooks: [docs/site_hooks.py]
@@ -33,6 +33,8 @@ nav:
       - guides/data.md
       - guides/callbacks.md
       - guides/own-loop.md
+      - guides/pytorch.md
+      - guides/jax.md
       - guides/without-kubernetes.md
       - guides/change-a-script.md
       - guides/speed.md
@@ -81,3 +83,4 @@ nav:
       - internals/pod.md
       - internals/library.md
       - internals/shards.md
+      - internals/frameworks.md

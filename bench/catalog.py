@@ -7,6 +7,8 @@ from bench.library.fit import FIT_CNN, FIT_MLP, SHARDS_CNN, SHARDS_MLP
 from bench.library.save import SAVE, SAVE_WAITING
 from bench.library.transfer import TRANSFER
 from bench.operator_scale.cases import GROWTH, LARGE_JOB, MANY_JOBS
+from bench.pytorch.losses import TORCH_KILLS, TORCH_LOSS
+from bench.pytorch.speed import TORCH_CNN, TORCH_MLP
 from bench.recovery.cases import EVICTION, GOODPUT_UNDER_EVICTIONS, KILL, LARGE_STATE, NO_SPARE
 from bench.sweeps.cases import SWEEP
 
@@ -24,6 +26,10 @@ CASES: dict[str, Case] = {
         SHARDS_MLP,
         SHARDS_CNN,
         SPOT_REPLAY,
+        TORCH_MLP,
+        TORCH_CNN,
+        TORCH_LOSS,
+        TORCH_KILLS,
         SAVE,
         SAVE_WAITING,
         TRANSFER,

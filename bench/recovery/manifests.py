@@ -34,6 +34,8 @@ class Workload:
     notice_seconds: int = 30
     # A worker may be told to kill its launcher and itself.
     loses_machine: bool = False
+    # It needs shards.
+    in_torch: bool = False
 
 
 def scripts() -> Json:
@@ -50,9 +52,8 @@ def desk(node: str) -> Json:
 
 def training_job(name: str, workload: Workload, node: str) -> list[Json]:
     if workload.shards:
-        pod = _worker(
-            name, workload, node, "with_shards", SHARDS=str(workload.shards), EPOCHS=str(workload.epochs)
-        )
+        script = "torch_keepstep" if workload.in_torch else "with_shards"
+        pod = _worker(name, workload, node, script, SHARDS=str(workload.shards), EPOCHS=str(workload.epochs))
         pod["containers"][0]["resources"] = {"limits": {MACHINE: "1"}}
         pod["shareProcessNamespace"] = workload.loses_machine  # or the launcher is process 1, and immune
     else:
@@ -96,6 +97,7 @@ def _worker(name: str, workload: Workload, node: str, script: str, **variables: 
     container = {
         "command": ["python", "-m", f"{_PACKAGE}.{script}"],
         "workingDir": "/scripts",
+        **({"image": "keepstep/torch:dev"} if workload.in_torch else {}),
         "env": [{"name": name, "value": value} for name, value in variables.items()],
         # The node has two.
         "resources": {} if workload.has_spare_slot else {"limits": {"nvidia.com/gpu": "1"}},

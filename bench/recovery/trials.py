@@ -46,10 +46,10 @@ class Cluster:
 
 
 @contextmanager
-def local_cluster() -> Iterator[Cluster]:
+def local_cluster(*, torch: bool = False) -> Iterator[Cluster]:
     was_up = local.is_up()
     try:
-        cluster = Cluster(local.up(lambda _: None))
+        cluster = Cluster(local.up(lambda _: None, torch=torch))
         cluster.remove(LABEL)
         try:
             cluster.create(manifests.scripts(), manifests.desk(cluster.node))

@@ -22,7 +22,7 @@ def pytest_configure(config):
     if not (variant := config.getoption("variant")):
         return
     if variant == "no-framework":
-        sys.modules.update(dict.fromkeys(["keras", "tensorflow", "tf_keras"]))
+        sys.modules.update(dict.fromkeys(["jax", "keras", "tensorflow", "tf_keras", "torch"]))
         return
     from tests.variants import machines, scoping
 

@@ -44,7 +44,8 @@ def test_a_job_shrinks_on_notice_and_loses_a_peer_after_the_sum(new_job, framewo
 @pytest.mark.slow
 def test_the_next_attempts_script_waits_in_init_while_this_one_trains(new_job, framework):
     told = {"may_stay": True, "may_hand_over": True}
-    job = new_job(2, script=SCRIPT, told=told, variables={}, framework=framework)
+    shards = "2" if framework == "tensorflow" else ""  # which its `value_and_grad` needs
+    job = new_job(2, script=SCRIPT, told=told, framework=framework, shards=shards)
     for pod in job.pods.values():
         pod.assign("Start", members={"worker": job.members}, successor=2, **told)
     for index in job.members:

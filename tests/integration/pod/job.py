@@ -87,7 +87,7 @@ class Job:
         """Returns the workers' results, and that of a run that trains as long without a break."""
         write_text(self._folder / "enough", str(self.report(self.members[0]).step + 20))
         reports = [self.pods[each].ended()[1] for each in self.members]
-        assert {(each.outcome, each.inexact) for each in reports} == {("Finished", "")}
+        assert {(each.outcome, each.inexact) for each in reports} == {("Finished", "")}, reports
         results = [json.loads((self.pods[each].path / "result").read_text()) for each in self.members]
         epochs = len(results[0]["history"]["loss"])
         workers = 1 if "default_shards" in self._told else len(results)

@@ -36,7 +36,7 @@ class Optimizer:
 
     def assign(self, tensors: Tensors) -> None:
         """`load_state_dict` would change their types, and leave their layout as the file has it."""
-        self.optimizer.state.clear()
+        kept: dict[Any, dict[str, Any]] = {}
         on_device = any(x.get("fused") or x.get("capturable") for x in self.optimizer.param_groups)
         for stored, value in tensors.items():
             if stored.startswith(f"{self.name}/"):
@@ -48,7 +48,11 @@ class Optimizer:
                     value = torch.empty_like(parameter, dtype=value.dtype, requires_grad=False).copy_(value)
                 else:
                     value = value.to(parameter.device, copy=True)
-                self.optimizer.state[parameter][name] = value
+                kept.setdefault(parameter, {})[name] = value
+        self.optimizer.state.clear()
+        self.optimizer.state.update(
+            {x: kept[x] for x in (*parameters_of(self.optimizer), *kept) if x in kept}
+        )
 
     def part(self) -> Part:
         groups = self._groups.declared

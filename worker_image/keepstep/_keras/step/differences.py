@@ -35,7 +35,7 @@ class Differences:
 
     def say_of_step(self, step: KerasStep, first: Batch | None) -> None:
         if step.against_xla:
-            message = f"The step runs without XLA, since {step.against_xla} needs other processes in it."
+            message = f"The step runs without XLA, since {step.against_xla}."
             self._notes.add(Topic.MODEL, "jit_compile", message)
         if step.normalizes_shares:
             message = (

@@ -27,6 +27,8 @@ from keepstep._keras.step.logs import StepLogs
 from keepstep._keras.step.recurrent import RecurrentStates
 from keepstep._keras.step.undo import Undo
 
+_NEEDS_OTHERS = "{} needs other processes in it"
+
 
 def prepare(
     model: Any, source: TensorSource, collective: StrategyCollective, *, training: bool = True
@@ -103,8 +105,9 @@ class KerasStep:
             for each in self._dialect.layers_in(model)
         )
         self._xla = bool(boundary) and self._dialect.wants_xla(model)
-        # What needs other processes in the middle of the step, where XLA was asked for.
-        self.against_xla = self._known_to_be_against_xla() if self._xla else None
+        # Why the step cannot have XLA, where that was asked for.
+        needs_others = self._known_to_need_others() if self._xla else None
+        self.against_xla = needs_others and _NEEDS_OTHERS.format(needs_others)
         self._xla &= not self.against_xla
         # By the name of a metric, how many values of each example are gathered for it.
         self.gathered: dict[str, int] = {}
@@ -183,6 +186,8 @@ class KerasStep:
         collective, share, boundary = self._collective, self._share, self._boundary
         assert boundary
         data, rows = self._take_share(data, own, whole)
+        if self._xla and any(isinstance(each, tf.SparseTensor) for each in tf.nest.flatten(data)):
+            self._xla, self.against_xla = False, "XLA takes no sparse tensors"
         forward = (
             tf.function(self._forward, jit_compile=True, autograph=False) if self._xla else self._forward
         )
@@ -299,7 +304,7 @@ class KerasStep:
             return nullcontext()
         return self._boundary.totalled(metric, share.examples, share.unchanged)
 
-    def _known_to_be_against_xla(self) -> str | None:
+    def _known_to_need_others(self) -> str | None:
         if self._collective.coordinator:
             return "a variable on a parameter server"
         if self._collective.replicas > 1 and self._synchronized:
@@ -311,7 +316,7 @@ class KerasStep:
     def _can_sum(self, what: str) -> bool:
         """Whether an all-reduce can be made here. If not, the next trace is such that it can."""
         if self._xla:
-            self.against_xla = self.against_xla or what
+            self.against_xla = self.against_xla or _NEEDS_OTHERS.format(what)
         elif graphs.in_nested_graph() and not self._inlines:
             self._inlines_next = True
         else:

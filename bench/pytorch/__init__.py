@@ -1,0 +1,1 @@
+"""PyTorch with Keepstep, beside DistributedDataParallel, elastic torchrun and torchft."""

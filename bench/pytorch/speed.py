@@ -1,0 +1,40 @@
+"""Steps per second of a calm loop on two workers."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+from bench.case import OURS, Case, Setting, Sides, Target
+from bench.library.fit import RATE, WORKERS
+from bench.library.workers import measuring
+from keepstep.protocol import names
+
+DDP = "DDP"
+STEPS = {"mlp": 300, "cnn": 100}
+
+
+@contextmanager
+def _prepare(model: str, setting: Setting) -> Iterator[Sides]:
+    with ExitStack() as stack:
+        sides = {}
+        for side in (OURS, DDP):
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            variables = {names.CHECKPOINT_DIR: str(folder), "GLOO_SOCKET_IFNAME": "lo"}
+            arguments = (side, model, 4 if setting.tiny else STEPS[model])
+            sides[side] = stack.enter_context(
+                measuring("torch_script.py", *arguments, workers=WORKERS, folder=folder, variables=variables)
+            )
+        yield sides
+
+
+TORCH_MLP, TORCH_CNN = (
+    Case(
+        f"torch-{model}",
+        f"PyTorch on two workers, the {model.upper()}",
+        partial(_prepare, model),
+        [Target(RATE, "at least", 0.95, DDP)],
+    )
+    for model in STEPS
+)
