@@ -16,6 +16,7 @@ from keepstep._backends.torch import private
 from keepstep._backends.torch.settings import merged
 from keepstep._core.checkpoint import checkpointer
 from keepstep._core.errors import RefusedError
+from keepstep._core.resuming.warm_start import WarmStart
 
 FRAMEWORK = "torch"
 X = torch.linspace(-1, 1, 42).sin().view(14, 3)
@@ -287,3 +288,18 @@ def test_the_private_names_still_mean_what_they_did():
     private.copy_each([layer.cache], private.unflatten(private.flatten([2 * X]), [X]))
     assert (torch.equal(layer.cache, 2 * X), private.version_of(layer.cache) > before) == (True, True)
     assert list(dict(torch.compile(layer).named_children())) == [private.COMPILED]
+
+
+def test_a_warm_start_takes_the_layers_that_match_by_name(restart, tmp_path):
+    def network(classes):
+        return nn.ModuleDict({"head": nn.Linear(2, classes), "body": nn.Sequential(nn.Linear(3, 2))})
+
+    list(restart().steps(1, state={"model": (source := network(2))}))
+    session, model = restart(checkpoints=False)._session, network(5)
+    state, head = session.backend.state({"model": model}), model.head.weight.clone()
+    nn.init.zeros_(model.body[0].weight)
+    start = WarmStart(tmp_path / "1", "Matching", session.stages.record, session.backend.codec, session.notes)
+    start.begin(state, state.declaration(), None)
+    assert [
+        torch.equal(*x) for x in ((model.body[0].weight, source.body[0].weight), (model.head.weight, head))
+    ] == [True] * 2

@@ -23,7 +23,11 @@ class Buffers:
         self._places = {layers[x] + name: (x, name) for x in layers for name in private.stored_buffers(x)}
         # For each of the larger ones: the tensor and its version when it was last looked at, and a copy.
         self._watched: dict[str, tuple[Any, int, Any]] = {}
-        self._summed = [key for key in self._places if self._get(key).numel() <= ALWAYS_SUMMED]
+        self._summed = [
+            key
+            for key, (layer, _) in self._places.items()
+            if self._get(key).numel() <= ALWAYS_SUMMED or private.is_normalization(layer)
+        ]
         self._large = [key for key in self._places if key not in self._summed]
 
     def begin(self) -> None:
