@@ -48,7 +48,7 @@ class SafetensorsCodec(TensorCodec):
 
     def read_file(self, file: Path) -> dict[str, Any]:
         ties, tensors = json.loads(metadata_of(file).get(_TIES, "{}")), self.api.load_file(file)
-        return tensors | {key: tensors[stored] for key, stored in ties.items()}
+        return {**tensors, **{key: tensors[stored] for key, stored in ties.items()}}
 
     def require_files(self, folder: Path, stage: int) -> None:
         if not ((file := stage_file(folder, stage)).is_file() and file.stat().st_size):
