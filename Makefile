@@ -123,7 +123,11 @@ lock: | $(BIN)/pip  ## Pin the dependencies again, and check that each platform 
 	$(call extra,tensorflow) | $(LOCK) --python-version 3.10 -c constraints.txt - -o worker_image/requirements.txt
 	echo 'tensorflow[and-cuda]' | $(CUDA_LOCK) -c worker_image/requirements.txt -c worker_image/requirements-cuda.txt - \
 		| grep '^nvidia-' >$(VENV)/cuda.lock && mv $(VENV)/cuda.lock worker_image/requirements-cuda.txt
-	printf '%s\n' flax jax optax | $(LOCK) --python-version 3.11 - -o examples/jax-flax/requirements.txt
+	printf '%s\n' flax jax optax safetensors tensorboard | $(LOCK) --python-version 3.11 - -o examples/jax-flax/requirements.txt
+	printf '%s\n' accelerate numpy safetensors tensorboard torch transformers | $(LOCK) --python-version 3.11 -c constraints.txt - \
+		| grep -v -E '^(cuda-|nvidia-|triton=)' >$(VENV)/torch.lock && mv $(VENV)/torch.lock examples/torch/requirements.txt
+	printf '%s\n' cloudpickle psutil pyyaml 'setuptools<80' 'tensorflow==2.15.*' \
+		| $(LOCK) --python-version 3.11 - -o examples/tensorflow-2.15/requirements.txt
 	$(MAKE) $(VENV)/.development
 	$(BIN)/pytest tests/integration/test_platforms.py
 

@@ -26,6 +26,12 @@ def path(name: str) -> Path:
     return _BUNDLED / name
 
 
+def matching(pattern: str) -> list[str]:
+    """The assets that a name stands for, whose last part may have a `*`."""
+    folder, _, last = pattern.rpartition("/")
+    return [f"{folder}/{each.name}" for each in sorted(path(folder).glob(last))] if "*" in last else [pattern]
+
+
 def copy(names: Iterable[str], destination: Path) -> None:
     """Lays the assets out as in the repository.
 

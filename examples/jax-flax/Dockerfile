@@ -1,4 +1,4 @@
-# JAX, Flax and the example. Build from the repository's root:
+# JAX, Flax and the examples. Build from the repository's root:
 #   docker build --file examples/jax-flax/Dockerfile --tag REGISTRY/keepstep/jax:dev .
 
 # Any Debian image with Python 3.11 or later and its venv module.
@@ -14,5 +14,5 @@ RUN apt-get update \
     && python3 -m venv /opt/venv \
     && /opt/venv/bin/pip install --no-cache-dir --requirement /opt/example/requirements.txt
 
-COPY examples/jax-flax/train.py /opt/example/train.py
+COPY examples/jax-flax/*.py /opt/example/
 USER 65532:65532

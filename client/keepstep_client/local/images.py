@@ -1,5 +1,6 @@
 """The local cluster's images, and what each is built from. No pod runs one that must be pulled."""
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -9,6 +10,8 @@ from pathlib import Path
 
 from keepstep_client import assets
 from keepstep_client.local.commands import Report
+
+FIND_LINKS = "PIP_FIND_LINKS"
 
 # buildah prints "STEP 3/9: RUN ...", Docker "#7 [3/6] RUN ...", and its old builder "Step 3/9 : RUN ...".
 _STEP = re.compile(r"(?:STEP|Step|^#\d+ \[(?:[\w-]+ )?) *(\d+/\d+)[]: ]+(?:FROM|RUN)")
@@ -24,7 +27,10 @@ _PIP = {
 class Recipe:
     name: str
     dockerfile: str
+    # Files, folders, and patterns such as folder/*.py.
     sources: tuple[str, ...]
+    # Its build is given this machine's PIP_FIND_LINKS.
+    finds_links: bool = False
 
     def pinned_name(self, identity: str) -> str:
         """A second name that changes with the image, so that Kubernetes sees when it has changed."""
@@ -34,8 +40,14 @@ class Recipe:
     def context(self) -> Iterator[Path]:
         """A build context that holds nothing else."""
         with tempfile.TemporaryDirectory(prefix="keepstep-") as folder:
-            assets.copy((self.dockerfile, *self.sources), Path(folder))
+            files = (name for source in self.sources for name in assets.matching(source))
+            assets.copy((self.dockerfile, *files), Path(folder))
             yield Path(folder)
+
+    @property
+    def links(self) -> list[str]:
+        """The folders and pages in which its pip looks for wheels, beside the index."""
+        return os.environ.get(FIND_LINKS, "").split() if self.finds_links else []
 
     def reader(self, report: Report) -> Report:
         """Reports what tells how far a build is, of the lines that its engine prints."""
@@ -81,5 +93,16 @@ STANDARD = (MINIO, PROMETHEUS, OPERATOR, WORKER)
 JAX = Recipe(
     "keepstep/jax:dev",
     "examples/jax-flax/Dockerfile",
-    ("examples/jax-flax/requirements.txt", "examples/jax-flax/train.py"),
+    ("examples/jax-flax/requirements.txt", "examples/jax-flax/*.py"),
+)
+TORCH = Recipe(
+    "keepstep/torch:dev",
+    "examples/torch/Dockerfile",
+    ("examples/torch/requirements.txt", "examples/torch/*.py"),
+    finds_links=True,
+)
+HOROVOD = Recipe(
+    "keepstep/horovod:dev",
+    "examples/tensorflow-2.15/Dockerfile",
+    ("examples/tensorflow-2.15/requirements.txt", "examples/tensorflow-2.15/*.py"),
 )

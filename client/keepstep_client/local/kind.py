@@ -7,7 +7,7 @@ from keepstep_client import assets
 from keepstep_client.errors import CommandError, MissingPrerequisiteError
 from keepstep_client.local import cache, clients, programs
 from keepstep_client.local.commands import Report, follow, run, succeeds
-from keepstep_client.local.images import Recipe
+from keepstep_client.local.images import FIND_LINKS, Recipe
 from keepstep_client.local.installation import STORE_FOLDER
 from keepstep_client.local.progress import counted
 
@@ -58,7 +58,10 @@ class Kind:
         """Returns the image's digest."""
         report(f"Building {recipe.name}")
         with recipe.context() as context:
-            options = (f"--file={context / recipe.dockerfile}", f"--tag={recipe.name}")
+            options: tuple[str, ...] = (f"--file={context / recipe.dockerfile}", f"--tag={recipe.name}")
+            # Docker's builds cannot see this machine's folders.
+            if pages := [each for each in recipe.links if each.startswith(("http://", "https://"))]:
+                options += (f"--build-arg={FIND_LINKS}={' '.join(pages)}",)
             follow("docker", "build", *options, context, reader=recipe.reader(report), env=_SETTINGS)
         return run("docker", "image", "inspect", "--format={{.Id}}", recipe.name).strip()
 

@@ -15,7 +15,7 @@ Backend = kind.Kind | Native
 _BACKENDS: tuple[Backend, ...] = (kind.Kind(), Native())
 
 
-def up(report: Report, *, jax: bool = False) -> dict[str, str]:
+def up(report: Report, *, jax: bool = False, torch: bool = False, horovod: bool = False) -> dict[str, str]:
     """Starts the cluster, or brings a running one up to date with the code. Returns `environment()`."""
     with cache.locked("cluster"):
         backend = _recorded()
@@ -28,7 +28,12 @@ def up(report: Report, *, jax: bool = False) -> dict[str, str]:
             for each, placed in counted((programs.CLIENTS, *backend.programs), step):
                 each.install(placed)
         with progress.stage("Images") as step:
-            recipes = (*images.STANDARD, *[images.JAX] * jax)
+            recipes = (
+                *images.STANDARD,
+                *[images.JAX] * jax,
+                *[images.TORCH] * torch,
+                *[images.HOROVOD] * horovod,
+            )
             digests = {each.name: backend.build(each, placed) for each, placed in counted(recipes, step)}
             operator = images.OPERATOR.pinned_name(digests[images.OPERATOR.name])
         with progress.stage(f"Nodes ({backend.name})") as step:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from keepstep_client.local import cache, programs
 from keepstep_client.local.commands import Report, run
-from keepstep_client.local.images import Recipe
+from keepstep_client.local.images import FIND_LINKS, Recipe
 from keepstep_client.local.native import buildah
 from keepstep_client.local.native.oci import Image, Layout
 from keepstep_client.local.native.topology import search_path
@@ -33,7 +33,7 @@ def build(recipe: Recipe, report: Report) -> Image:
                 _build_base()
             report(f"Building {recipe.name}")
             options = ("--layers", f"--build-arg=BASE={_BASE}", f"--file={context / recipe.dockerfile}")
-            buildah.build(image, context, *options, reader=recipe.reader(report))
+            buildah.build(image, context, *options, *_link_options(recipe), reader=recipe.reader(report))
             report(f"Building {recipe.name}: saving the layers")
 
         return _unless_built(recipe.name, cache.key(_BASE, cache.content_key(context)), make)
@@ -62,6 +62,12 @@ def keep_only(digests: Mapping[str, str]) -> dict[str, Image]:
         buildah.prune()
     by_digest = {image.digest: image for image in kept.values()}
     return {name: by_digest[digest] for name, digest in digests.items()}
+
+
+def _link_options(recipe: Recipe) -> list[str]:
+    links = [str(Path(each).resolve()) if Path(each).is_dir() else each for each in recipe.links]
+    mounts = [f"--volume={each}:{each}:ro" for each in links if Path(each).is_dir()]
+    return [f"--build-arg={FIND_LINKS}={' '.join(links)}", *mounts] if links else []
 
 
 def _unless_built(name: str, tag: str, make: Callable[[str], None]) -> Image:

@@ -1,0 +1,15 @@
+apiVersion: keepstep.dev/v1
+kind: TrainingJob
+metadata:
+  name: estimator
+spec:
+  parameters: {steps: "1000"}
+  roles:
+    worker:
+      replicas: 2
+      template:
+        spec:
+          containers:
+            - name: trainer
+              image: keepstep/horovod:dev
+              command: [python, /opt/example/estimator.py]
