@@ -1031,6 +1031,15 @@ spec:
                   message: must be at least 1 without a chief. To free the pods, set spec.suspend
                   rule: self.worker.replicas > 0 || has(self.chief)
                 description: The job's pods, by role.
+              framework:
+                description: What the script trains with. With PyTorch and JAX it gets the variables by which torchrun,
+                  init_process_group and jax.distributed.initialize find their peers.
+                enum:
+                - TensorFlow
+                - PyTorch
+                - JAX
+                type: string
+                default: TensorFlow
               parameters:
                 additionalProperties:
                   maxLength: 1024
@@ -1494,6 +1503,9 @@ spec:
                 has(each.resources) && has(each.resources.limits) && has(each.resources.limits.nvidia__dot__com__slash__gpu)))
                 || (oldSelf.roles.worker.gpus == 0 && oldSelf.roles.worker.template.spec.containers.exists(each,
                 has(each.resources) && has(each.resources.limits) && has(each.resources.limits.nvidia__dot__com__slash__gpu))))
+            - fieldPath: .roles.ps
+              message: 'only TensorFlow has parameter servers: remove them, or spec.framework'
+              rule: self.framework == 'TensorFlow' || !has(self.roles.ps)
             - fieldPath: .roles.worker.minReplicas
               message: cannot be used with ps, since only synchronous jobs resize
               rule: '!has(self.roles.worker.minReplicas) || !has(self.roles.ps)'

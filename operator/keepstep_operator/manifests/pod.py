@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 
 from keepstep.protocol import folder, names
+from keepstep.protocol.frameworks import default_variables, group_variables
 from keepstep.protocol.records import Action, Assignment
 from keepstep.protocol.slot import Slot
 from keepstep_operator.manifests import naming
@@ -92,10 +93,8 @@ def _build(job: TrainingJob, slot: Slot, serial: int, peers: Assignment, told: A
     has_launcher = runs_launcher(job, spec)
 
     shared = {**_pod_variables(job, slot, attempt), names.REPORT_BYTES: _report_bytes(spec)}
-    identity = peers.variables_for(slot)
-    if job.spec.tf_config == "None":
-        del identity[names.TF_CONFIG]
-    _extend_trainer(trainer, job, slot, {**shared, **identity})
+    ports = choose_ports(job, slot, serial)
+    _extend_trainer(trainer, job, slot, {**shared, **_identity(job, slot, peers, ports.peer)})
     _bypass_proxy(trainer)
     _widen_shared_memory(spec, trainer)
     if has_launcher:
@@ -104,6 +103,7 @@ def _build(job: TrainingJob, slot: Slot, serial: int, peers: Assignment, told: A
         give_gpus(trainer, role.gpus)
     if not (job.status.agent and job.status.agent.simulated_gpus):
         _state_gpus(trainer)
+    _add_defaults(trainer, default_variables(job.spec.framework, _gpus_of(trainer)))
 
     spec.update(restartPolicy="Never", hostname=name, subdomain=job.metadata.name)
     # On the host's network that policy means the node's resolver, which knows neither peers nor Services.
@@ -115,7 +115,6 @@ def _build(job: TrainingJob, slot: Slot, serial: int, peers: Assignment, told: A
     spec["volumes"] = [*spec.get("volumes", []), *added, *access.volumes]
     for container in spec.get("initContainers", []):
         container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
-    ports = choose_ports(job, slot, serial)
     agent = build_agent(job, spec, trainer, ports.agent)
     variables = {**shared, **_agent_variables(job, slot, has_launcher), **access.variables}
     agent.update(env=[*_env(variables), *access.secret_variables], volumeMounts=[*_MOUNTS, *access.mounts])
@@ -152,6 +151,15 @@ def _build(job: TrainingJob, slot: Slot, serial: int, peers: Assignment, told: A
     join_gang(pod, job, slot, attempt)
     join_queue(pod, job, slot)
     return pod
+
+
+def _identity(job: TrainingJob, slot: Slot, peers: Assignment, port: int) -> dict[str, str]:
+    identity = peers.variables_for(slot, job.spec.framework)
+    if job.spec.tf_config == "None":
+        del identity[names.TF_CONFIG]
+    if slot == naming.EVALUATOR:
+        identity |= group_variables(job.spec.framework, f"127.0.0.1:{port}", 0, 1)
+    return identity
 
 
 def build_service(job: TrainingJob) -> Json:
@@ -204,12 +212,20 @@ def give_gpus(trainer: Json, gpus: int) -> None:
 
 def _state_gpus(trainer: Json) -> None:
     """So that the pod can check that it sees them. A template that sets the variable itself has its way."""
+    if count := _gpus_of(trainer):
+        _add_defaults(trainer, {names.GPUS: count})
+
+
+def _gpus_of(trainer: Json) -> int:
     limits = amounts_of(trainer, "limits")
     has_share = any(name.startswith(_GPU_SHARES) and amount for name, amount in limits.items())
     whole = limits.get(names.GPU_RESOURCE, 0)
-    count = int(whole) if 1 <= whole < math.inf else int(has_share)
-    if count and all(each["name"] != names.GPUS for each in trainer["env"]):
-        trainer["env"][:0] = _env({names.GPUS: count})
+    return int(whole) if 1 <= whole < math.inf else int(has_share)
+
+
+def _add_defaults(trainer: Json, variables: Json) -> None:
+    own = {each["name"] for each in trainer["env"]}
+    trainer["env"][:0] = _env({name: value for name, value in variables.items() if name not in own})
 
 
 def _extend_trainer(trainer: Json, job: TrainingJob, slot: Slot, variables: Json) -> None:
@@ -290,6 +306,7 @@ def _pod_variables(job: TrainingJob, slot: Slot, attempt: int) -> Json:
     return {
         names.JOB_UID: job.metadata.uid,
         names.HAS_EVALUATOR: "true" if job.spec.roles.evaluator else None,
+        names.FRAMEWORK: None if job.spec.framework == names.TENSORFLOW else job.spec.framework,
         names.ATTEMPT: attempt,
         names.ROLE: slot.role,
         names.INDEX: slot.number,

@@ -235,12 +235,21 @@ class Spec(Model):
             _UNEQUAL_GPUS,
             fieldPath=".roles.chief.gpus",
         ),
+        rule(
+            "self.framework == 'TensorFlow' || !has(self.roles.ps)",
+            "only TensorFlow has parameter servers: remove them, or spec.framework",
+            fieldPath=".roles.ps",
+        ),
         *_ELASTIC_RULES,
         *map(_has_the_volume, Roles.model_fields),
     )
 
     roles: Roles
     """The job's pods, by role."""
+
+    framework: Literal["TensorFlow", "PyTorch", "JAX"] = "TensorFlow"
+    """What the script trains with. With PyTorch and JAX it gets the variables by which torchrun,
+    init_process_group and jax.distributed.initialize find their peers."""
 
     parameters: dict[str, Annotated[str, Field(max_length=1024)]] = Field(
         default={}, max_length=MAX_PARAMETERS, json_schema_extra=rules(PARAMETER_NAMES)

@@ -160,7 +160,7 @@ class Attempt:
                 if group := self._standby.release(told):
                     return group
                 if self._store().resumed_step is not None and self._gpus.has_passed():
-                    variables = told.variables_for(Slot.from_environment())
+                    variables = {**_torchrun_grace(told), **told.variables_for(Slot.from_environment())}
                     return start_script(self._command, self._folder, variables)
             self._pause()
         return None
@@ -248,7 +248,7 @@ class Attempt:
         grace = math.inf if self._terminated() else self._assignment.grace_seconds
         grace_for_save = math.inf
         if self._folder.hang.exists() or self._assignment.stacks:
-            force_dumps(self._folder, group.id)
+            force_dumps(self._folder, group.with_offspring())
             self._keep_stacks()
             grace, grace_for_save = min(grace, CHANCE_SECONDS), grace  # the save may be what hangs
         began = time.monotonic()
@@ -267,7 +267,7 @@ class Attempt:
             # Before its first stage the library has nothing to save, and may be stuck waiting for a peer.
             report = self._folder.report()
             if overdue or report.activity == Activity.STARTING or self._is_before_init(report):
-                group.send(signal.SIGKILL)
+                group.kill()
             self._pause(group)
 
     def _is_before_init(self, report: Report) -> bool:
@@ -338,3 +338,10 @@ class Attempt:
     def _say(self, message: str) -> None:
         self._tail.add(f"keepstep: {message}\n".encode(errors="replace"))
         say(message)
+
+
+def _torchrun_grace(told: Assignment) -> dict[str, str]:
+    """torchrun passes a SIGTERM on, and would kill a script that is still saving 30 s later."""
+    name = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
+    is_wanted = os.environ.get(names.FRAMEWORK) == names.PYTORCH and name not in os.environ
+    return {name: str(told.grace_seconds)} if is_wanted else {}

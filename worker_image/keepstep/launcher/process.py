@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import IO
 
 from keepstep.protocol import names
@@ -68,8 +69,29 @@ class ProcessGroup:
             return False
         return True
 
+    def with_offspring(self) -> set[int]:
+        """This group's id, and those of its descendants. torchrun gives each child a session of its own."""
+        children: dict[int, list[tuple[int, int]]] = {}
+        family, groups = [], {self.id}
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with contextlib.suppress(OSError, ValueError):  # gone by now
+                parent, group = map(int, stat.read_bytes().rpartition(b")")[2].split()[1:3])
+                children.setdefault(parent, []).append((int(stat.parent.name), group))
+                family += [int(stat.parent.name)] * (group == self.id)
+        for pid in family:
+            for child, group in children.pop(pid, ()):
+                family.append(child)
+                groups.add(group)
+        return groups
+
+    def kill(self) -> None:
+        """SIGKILL is the one signal that torchrun cannot pass on."""
+        for group in self.with_offspring() if self.send(0) else ():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, signal.SIGKILL)
+
     def close(self) -> None:
-        self.send(signal.SIGKILL)
+        self.kill()
         self._copier.join(timeout=1)  # a daemon that left the group may hold the pipe for ever
 
 

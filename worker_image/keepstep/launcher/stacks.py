@@ -7,7 +7,7 @@ import os
 import re
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from keepstep.protocol import stacks
@@ -23,11 +23,11 @@ _INSTALLED = re.compile(
 )
 
 
-def force_dumps(folder: AttemptFolder, group: int) -> None:
+def force_dumps(folder: AttemptFolder, groups: Collection[int]) -> None:
     """This can crash a process, so it is only for an attempt that is over."""
     sampled, file = stacks.fresh_samples(folder), folder.samples / stacks.FORCED
     give_up_at = time.monotonic() + ANSWER_SECONDS
-    for pid, state in _listeners(group):
+    for pid, state in _listeners(groups):
         if pid in sampled and not state.startswith("T"):
             continue
         with contextlib.suppress(OSError), file.open("a", encoding="utf-8") as shared:
@@ -56,11 +56,11 @@ def excerpt(text: str) -> str:
     return "".join(lines) or text
 
 
-def _listeners(group: int) -> Iterator[tuple[int, str]]:
-    """The group's processes that handle the signal, with their states."""
+def _listeners(groups: Collection[int]) -> Iterator[tuple[int, str]]:
+    """The groups' processes that handle the signal, with their states."""
     for status in Path("/proc").glob("[0-9]*/status"):
         with contextlib.suppress(OSError):  # gone by now
-            if os.getpgid(pid := int(status.parent.name)) == group:
+            if os.getpgid(pid := int(status.parent.name)) in groups:
                 facts = dict(re.findall(r"^(\w+):\s*(.*)$", status.read_text(errors="replace"), re.MULTILINE))
                 # Some sandboxes do not tell.
                 if int(facts.get("SigCgt", "-1"), 16) >> (stacks.DUMP_SIGNAL - 1) & 1:

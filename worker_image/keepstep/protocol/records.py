@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import zlib
 from dataclasses import asdict, dataclass, field, fields
 from typing import Final, TypeVar
@@ -83,8 +84,15 @@ class Assignment(Record):
     def makes_leader(self, slot: Slot) -> bool:
         return self.task_of(slot) == Slot(names.CHIEF if names.CHIEF in self.cluster else names.WORKER, 0)
 
-    def variables_for(self, slot: Slot) -> dict[str, str]:
+    def place_of(self, slot: Slot) -> tuple[int, int]:
+        """Its rank, and the number of pods that train."""
         variables = peer_variables(self.cluster, *self.task_of(slot))
+        return int(variables[names.RANK]), int(variables[names.WORLD_SIZE])
+
+    def variables_for(self, slot: Slot, framework: str | None = None) -> dict[str, str]:
+        """In a pod, the framework is the one that the environment names."""
+        framework = framework or os.environ.get(names.FRAMEWORK)
+        variables = peer_variables(self.cluster, *self.task_of(slot), framework)
         if self.default_shards:
             variables[names.DEFAULT_SHARDS] = str(self.default_shards)
             variables[names.MEMBERS] = ",".join(map(str, self.members.get(names.WORKER, ())))
@@ -326,6 +334,9 @@ class StoreState(Holdings):
     moved_bytes: int = 0
     # As the assignment said when the attempt began. One that stops the pod no longer does.
     is_leader: bool = False
+    # Likewise: this pod's rank, and the number of pods whose files make up a plain script's checkpoint.
+    rank: int = 0
+    trainers: int = 1
 
 
 class Outcome:
