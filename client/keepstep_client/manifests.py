@@ -4,6 +4,7 @@ import hashlib
 import re
 
 from keepstep.protocol import names
+from keepstep_client.errors import KeepstepError
 from keepstep_client.kubectl import Json
 
 # A job's name becomes part of host names, so it is more limited than most in Kubernetes.
@@ -12,6 +13,15 @@ LONGEST = 40
 
 def training_job(metadata: Json, spec: Json) -> Json:
     return {"apiVersion": names.API_VERSION, "kind": names.JOB_KIND, "metadata": metadata, "spec": spec}
+
+
+def framework_named(text: str) -> str:
+    """As `spec.framework` spells it."""
+    known = (names.TENSORFLOW, names.PYTORCH, names.JAX)
+    spellings = {each.lower(): each for each in known} | {"torch": names.PYTORCH}
+    if text.lower() not in spellings:
+        raise KeepstepError(f"framework must be {', '.join(known[:-1])} or {known[-1]}, not {text!r}.")
+    return spellings[text.lower()]
 
 
 def restricted_pod() -> Json:

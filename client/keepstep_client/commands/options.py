@@ -14,6 +14,7 @@ from keepstep_client.errors import KeepstepError
 from keepstep_client.handles import Job, Sweep
 from keepstep_client.kubectl import JOBS, SWEEPS, Kubectl
 from keepstep_client.manifest_text import Form, render
+from keepstep_client.manifests import framework_named
 
 COMPLETION_SECONDS = 5
 
@@ -55,6 +56,13 @@ Context = Annotated[
 Kubeconfig = Annotated[str | None, typer.Option(help="Default: kubectl's.")]
 _FLAGS = {"namespace": Namespace, "context": Context, "kubeconfig": Kubeconfig}
 
+Framework = Annotated[
+    str | None,
+    typer.Option(
+        help="TensorFlow, PyTorch or JAX: whose variables the script gets.",
+        callback=lambda text: text and framework_named(text),
+    ),
+]
 JobName = Annotated[str, typer.Argument(metavar="JOB", help="A job's name.", autocompletion=complete_jobs)]
 Names = Annotated[
     list[str], typer.Argument(metavar="NAME...", help="Jobs, or sweep/NAME.", autocompletion=complete_jobs)

@@ -8,6 +8,7 @@ import typer
 
 from keepstep_client.commands.jobs import show_progress
 from keepstep_client.commands.options import (
+    Framework,
     Output,
     ServiceAccount,
     on_cluster,
@@ -28,10 +29,11 @@ from keepstep_client.text import printable
 def submit(
     kubectl: Kubectl,
     code: Annotated[Path, typer.Argument(help="A script, or a folder of up to 1 MB.")],
-    image: Annotated[str, typer.Option(envvar="KEEPSTEP_IMAGE", help="With Python and TensorFlow.")],
+    image: Annotated[str, typer.Option(envvar="KEEPSTEP_IMAGE", help="With Python and the framework.")],
     arguments: Annotated[list[str] | None, typer.Argument(help="The script's own, after --.")] = None,
     name: Annotated[str | None, typer.Option(help="The job's. Default: the script's or folder's.")] = None,
     script: Annotated[str | None, typer.Option(help="Which file of the folder to run.")] = None,
+    framework: Framework = None,
     workers: Annotated[int, typer.Option(min=1, max=1000, help="How many pods train.")] = 1,
     min_workers: Annotated[
         int | None, typer.Option(min=1, help="Train on with as few as this while machines are missing.")
@@ -74,6 +76,7 @@ def submit(
         arguments=arguments or (),
         name=name,
         script=script,
+        framework=framework,
         workers=workers,
         min_workers=min_workers,
         gpus=gpus,
@@ -109,11 +112,11 @@ def convert(
     ],
     output: Annotated[Form, typer.Option("--output", "-o", help="How to write them.")] = "yaml",
 ) -> None:
-    """Print TFJobs as TrainingJobs, and on stderr what became of each field."""
+    """Print TFJobs and PyTorchJobs as TrainingJobs, and on stderr what became of each field."""
     converted, reports = convert_documents([each for file in files for each in _read(file)])
     typer.echo(render(converted, output), nl=False)
     for findings in reports:
-        typer.echo(printable(f"TFJob {findings.name}:"), err=True)
+        typer.echo(printable(f"{findings.kind} {findings.name}:"), err=True)
         for kind, field, what in sorted(findings.entries, key=lambda each: each[0] != "changed"):
             typer.echo(printable(f"  {kind:<7}  {field}: {what}"), err=True)
 

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from keepstep_client import local
+from keepstep_client.commands.options import Framework
 from keepstep_client.local.demo import run_demo
 from keepstep_client.standalone.drill import run_drill
 from keepstep_client.standalone.processes import Shape, run_processes
@@ -22,7 +23,7 @@ def demo(
     run_demo(keep=keep)
 
 
-Script = Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A script that uses the library.")]
+Script = Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The training script.")]
 Arguments = Annotated[list[str] | None, typer.Argument(help="The script's own arguments.")]
 Workers = Annotated[int, typer.Option(min=1, max=256, help="How many worker processes to run.")]
 Gpus = Annotated[int, typer.Option(min=0, help="GPUs for each worker. With 0, all share what there is.")]
@@ -37,32 +38,44 @@ def run(
     gpus: Gpus = 0,
     ps: Annotated[int, typer.Option(min=0, max=256, help="Parameter servers, which come with a chief.")] = 0,
     evaluator: Annotated[bool, typer.Option("--evaluator", help="Add one that scores checkpoints.")] = False,
+    framework: Framework = None,
 ) -> None:
     """Run a script as several processes on this machine. Ctrl-C saves and stops; running it again resumes."""
     command = [sys.executable, str(script), *(arguments or [])]
-    ending = run_processes(command, Shape(workers, gpus, ps, evaluator), sys.stdout.buffer)
+    ending = run_processes(command, Shape(workers, gpus, ps, evaluator, framework), sys.stdout.buffer)
     if ending.code:
         typer.echo(ending.message, err=True)
     raise typer.Exit(ending.code)
 
 
-def drill(script: Script, arguments: Arguments = None, workers: Workers = 2, gpus: Gpus = 0) -> None:
+def drill(
+    script: Script,
+    arguments: Arguments = None,
+    workers: Workers = 2,
+    gpus: Gpus = 0,
+    framework: Framework = None,
+) -> None:
     """Check that a script ends the same after a SIGTERM and a SIGKILL as it does uninterrupted.
 
     A run with shards is also resumed on another number of workers.
     """
     command = [sys.executable, str(script), *(arguments or [])]
-    verdict = run_drill(command, Shape(workers, gpus), lambda line: typer.echo(line, err=True))
+    shape = Shape(workers, gpus, framework=framework)
+    verdict = run_drill(command, shape, lambda line: typer.echo(line, err=True))
     typer.echo(verdict.message)
     raise typer.Exit(0 if verdict.identical else 1)
 
 
 @app.command("up")
 def local_up(
-    jax: Annotated[bool, typer.Option("--jax", help="Also build the JAX example's image.")] = False,
+    jax: Annotated[bool, typer.Option("--jax", help="Also build the JAX examples' image.")] = False,
+    torch: Annotated[bool, typer.Option("--torch", help="Also build the PyTorch examples' image.")] = False,
+    horovod: Annotated[
+        bool, typer.Option("--horovod", help="Also build the image of the Horovod and Estimator examples.")
+    ] = False,
 ) -> None:
     """Start the cluster with Keepstep, MinIO and Prometheus, or update a running one."""
-    local.up(typer.echo, jax=jax)
+    local.up(typer.echo, jax=jax, torch=torch, horovod=horovod)
     typer.echo('The cluster is ready. To point kubectl and helm at it: eval "$(keepstep local env)"')
 
 

@@ -1,12 +1,13 @@
-"""`keepstep convert`: TFJobs become TrainingJobs, and all else in their files stays as it is."""
+"""`keepstep convert`: TFJobs and PyTorchJobs become TrainingJobs, and all else in their files stays."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from keepstep.protocol.names import JOB_KIND
 from keepstep_client.convert.findings import Field, Findings
+from keepstep_client.convert.job import OldNames, convert_job
+from keepstep_client.convert.kinds import KINDS, Kind
 from keepstep_client.convert.reading import plain
-from keepstep_client.convert.tfjob import OldNames, convert_tfjob
 from keepstep_client.errors import KeepstepError
 from keepstep_client.kubectl import Json
 from keepstep_client.text import printable
@@ -14,24 +15,24 @@ from keepstep_client.text import printable
 
 def convert(documents: Sequence[Any]) -> tuple[list[Json], list[Findings]]:
     converted, reports, objects = [], [], list(_objects(documents))
-    others = OldNames([each for each in objects if not _is_tfjob(each)])
+    others = OldNames([each for each in objects if not _kind_of(each)])
     for document in objects:
-        if _is_tfjob(document):
-            document, findings = convert_tfjob(document)
+        if kind := _kind_of(document):
+            document, findings = convert_job(document, kind)
             others.report(Field(findings, "other objects"))
             reports.append(findings)
         converted.append(plain(document))
     if not reports:
         kinds = sorted({printable(str(each.get("kind", "a document without a kind"))) for each in converted})
         raise KeepstepError(
-            f"There is no TFJob, {'only ' + ', '.join(kinds) if kinds else 'and nothing else'}."
+            f"There is no TFJob or PyTorchJob, {'only ' + ', '.join(kinds) if kinds else 'and nothing else'}."
         )
     _check_names(converted)
     return converted, reports
 
 
-def _is_tfjob(document: Json) -> bool:
-    return str(document.get("kind", "")).lower() == "tfjob"
+def _kind_of(document: Json) -> Kind | None:
+    return KINDS.get(str(document.get("kind", "")).lower())
 
 
 def _objects(documents: Sequence[Any]) -> Iterator[Json]:

@@ -1,4 +1,4 @@
-"""What became of a TFJob's fields, and how those are looked up however they are spelt."""
+"""What became of a Kubeflow job's fields, and how those are looked up however they are spelt."""
 
 import difflib
 import json
@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from keepstep_client.convert.kinds import Kind
 from keepstep_client.convert.reading import Spelt
 from keepstep_client.errors import KeepstepError
 from keepstep_client.kubectl import Json
@@ -15,6 +16,7 @@ from keepstep_client.text import printable
 
 @dataclass(frozen=True)
 class Findings:
+    kind: Kind
     name: str
     # Each with its kind, its field and the explanation.
     entries: list[tuple[str, str, str]]
@@ -22,7 +24,7 @@ class Findings:
 
 @dataclass(frozen=True)
 class Field:
-    """A value in a TFJob. Whatever is said about it goes into the findings, under its path."""
+    """A value in such a job. Whatever is said about it goes into the findings, under its path."""
 
     findings: Findings
     path: str
@@ -44,7 +46,7 @@ class Field:
         self.findings.entries.append(("check", self.path, what))
 
     def refusal(self, why: str) -> KeepstepError:
-        return KeepstepError(printable(f"TFJob {self.findings.name}: {self.path} {why}."))
+        return KeepstepError(printable(f"{self.findings.kind} {self.findings.name}: {self.path} {why}."))
 
     def mapping(self) -> Json:
         if not isinstance(self.value, dict | None):
@@ -84,13 +86,14 @@ class Field:
 
     def fields(self, known: Collection[str]) -> Iterator[tuple[str, "Field"]]:
         """Each known one with its proper name. The others are reported."""
+        kind = self.findings.kind
         for key in self.mapping():
             name = key if key in known else _likeliest(str(key), known)
             if name is None or (name != key and name in self):
-                self[key].dropped(f"is no field of a TFJob{f', and {name} is set too' if name else ''}")
+                self[key].dropped(f"is no field of a {kind}{f', and {name} is set too' if name else ''}")
                 continue
             if name != key:
-                self[key].changed(f"is taken for {name}, although a TFJob ignores it")
+                self[key].changed(f"is taken for {name}, although a {kind} ignores it")
             yield name, self[key]
 
     def corrected(self, *known: str) -> "Field":

@@ -1,4 +1,4 @@
-"""runPolicy, and the other fields that say when a TFJob restarts and ends."""
+"""runPolicy, and the other fields that say when a Kubeflow job restarts and ends."""
 
 from collections.abc import Mapping, Sequence
 
@@ -22,7 +22,7 @@ _GANGS = {"volcano": "Volcano", "scheduler-plugins-scheduler": "Coscheduling"}
 def convert_policy(
     old: Field, given: Mapping[str, Field], roles: Json, restart_policies: Sequence[Field], *, queued: bool
 ) -> Json:
-    """`old` is the TFJob's spec, and `given` has the `FIELDS` from wherever they stood."""
+    """`old` is its spec, and `given` has the `FIELDS` from wherever they stood."""
     spec: Json = {}
     for name in (each for each in _LIMITS if each in given):
         spec[name] = given[name].whole(least=int(name == "activeDeadlineSeconds"))

@@ -1,13 +1,12 @@
-"""tfReplicaSpecs become roles."""
+"""The replica specs become roles."""
 
 from dataclasses import replace
 
 from keepstep.protocol.names import CHIEF, EVALUATOR, MAX_REPLICAS, PS, WORKER
 from keepstep_client.convert.findings import Field
+from keepstep_client.convert.kinds import TFJOB
 from keepstep_client.convert.template import convert_template
 from keepstep_client.kubectl import Json
-
-_ROLES = {WORKER: WORKER, CHIEF: CHIEF, "master": CHIEF, PS: PS, EVALUATOR: EVALUATOR, "eval": EVALUATOR}
 
 
 def convert_roles(replicas: Field) -> tuple[Json, list[Field]]:
@@ -23,7 +22,7 @@ def convert_roles(replicas: Field) -> tuple[Json, list[Field]]:
         roles[name] = {"replicas": count, **({"gpus": gpus} if gpus else {}), "template": template}
         policy = replica["restartPolicy"]
         policies.append(replace(policy, value=str(policy.value or own or "Never")))
-        replica.changed(f"is spec.roles.{name}{_remark(name, replica.path.rpartition('.')[2].lower())}")
+        replica.changed(f"is spec.roles.{name}{_remark(name, replica)}")
     if WORKER not in roles and CHIEF in roles:
         roles[WORKER] = {**roles[CHIEF], "replicas": 0}
         worker = Field(replicas.findings, "spec.roles.worker")
@@ -38,9 +37,10 @@ def convert_roles(replicas: Field) -> tuple[Json, list[Field]]:
 def _read(replicas: Field) -> dict[str, tuple[Field, int]]:
     """By role, what was written and how many it gets."""
     given: dict[str, tuple[Field, int]] = {}
+    kind = replicas.findings.kind
     for key in replicas.mapping():
-        if (name := _ROLES.get(str(key).lower())) is None:
-            raise replicas[key].refusal("is none of Chief, Master, Worker, PS and Evaluator")
+        if (name := kind.roles.get(str(key).lower())) is None:
+            raise replicas[key].refusal(f"is none of {kind.role_names}")
         replica = replicas[key].corrected("replicas", "template", "restartPolicy")
         count = replica["replicas"].whole(most=MAX_REPLICAS) if "replicas" in replica else 1
         if count == 0:
@@ -57,9 +57,10 @@ def _read(replicas: Field) -> dict[str, tuple[Field, int]]:
     return given
 
 
-def _remark(name: str, was: str) -> str:
+def _remark(name: str, replica: Field) -> str:
+    was = replica.path.rpartition(".")[2].lower()
     if name == WORKER != was:
         return ", which every job has"
-    if was == "master":
+    if was == "master" and replica.findings.kind is TFJOB:
         return "; TF_CONFIG says chief where it said master"
     return "; TF_CONFIG's cluster does not list it" if name == EVALUATOR else ""

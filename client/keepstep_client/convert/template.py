@@ -3,8 +3,10 @@
 import re
 from typing import Any
 
-from keepstep.protocol.names import GPU_RESOURCE, TENSORFLOW_PORT, TF_CONFIG
+from keepstep.protocol.names import GPU_RESOURCE, TENSORFLOW_PORT, TF_CONFIG, find_trainer
 from keepstep_client.convert.findings import Field
+from keepstep_client.convert.kinds import PYTORCHJOB
+from keepstep_client.convert.pytorch import without_peers
 from keepstep_client.kubectl import Json
 
 
@@ -17,12 +19,10 @@ def convert_template(given: Field, *, alone: bool) -> tuple[Json, int, str | Non
     for kind in ("containers", "initContainers"):
         for container in pod[kind].mappings():
             _mend(container)
-    trainer = next((each for each in containers if each.value["name"] == "tensorflow"), containers[0])
-    for container in containers:
-        if container is not trainer and container.value["name"] == "trainer":
-            container.value["name"] = "trainer-sidecar"
-            container["name"].changed("is trainer-sidecar, or it would be the trainer")
-    if not alone:
+    trainer = _name_trainer(containers)
+    if given.findings.kind is PYTORCHJOB:
+        _set_unless_empty(trainer.value, "env", without_peers(trainer))
+    elif not alone:
         _drop_tf_config(trainer)
     gpus = _convert_trainer(trainer)
     if policy := pod.value.pop("restartPolicy", None):
@@ -36,6 +36,20 @@ def convert_template(given: Field, *, alone: bool) -> tuple[Json, int, str | Non
         )
     metadata = _metadata(template["metadata"])
     return {**({"metadata": metadata} if metadata else {}), "spec": pod.value}, gpus, policy
+
+
+def _name_trainer(containers: list[Field]) -> Field:
+    """Returns the container that trained, under a name by which Keepstep finds it too."""
+    name = containers[0].findings.kind.container
+    trainer = next((each for each in containers if each.value["name"] == name), containers[0])
+    for container in containers:
+        if container is not trainer and container.value["name"] == "trainer":
+            container.value["name"] = "trainer-sidecar"
+            container["name"].changed("is trainer-sidecar, or it would be the trainer")
+    if find_trainer([each.value for each in containers]) is not trainer.value:
+        trainer.value["name"] = "trainer"
+        trainer["name"].changed("is trainer, or another container would be")
+    return trainer
 
 
 def _metadata(given: Field) -> Json:
@@ -76,17 +90,19 @@ def _convert_trainer(trainer: Field) -> int:
     """Returns its GPUs, which it then no longer asks for itself."""
     if not trainer["command"].value:
         trainer["command"].check("is absent, so the image's entrypoint runs; the launcher would need one")
+    kind = trainer.findings.kind
     for port in (each.value for each in trainer["ports"].mappings()):
-        if port.get("name") == "tfjob-port" and port.get("containerPort", TENSORFLOW_PORT) != TENSORFLOW_PORT:
+        if port.get("name") == kind.port and port.get("containerPort", TENSORFLOW_PORT) != TENSORFLOW_PORT:
             port |= {key: TENSORFLOW_PORT for key in ("containerPort", "hostPort") if key in port}
-            trainer["ports"].changed(f"tfjob-port is always {TENSORFLOW_PORT}, as TF_CONFIG says")
+            variable = "MASTER_PORT" if kind is PYTORCHJOB else TF_CONFIG
+            trainer["ports"].changed(f"{kind.port} is always {TENSORFLOW_PORT}, as {variable} says")
     resources, gpus = trainer["resources"], 0
-    for kind in ("requests", "limits"):
-        if GPU_RESOURCE in (amounts := resources[kind]):
+    for bound in ("requests", "limits"):
+        if GPU_RESOURCE in (amounts := resources[bound]):
             gpus = amounts[GPU_RESOURCE].whole(most=64)
             amounts[GPU_RESOURCE].changed("is the role's gpus")
             del amounts.value[GPU_RESOURCE]
-            _set_unless_empty(resources.value, kind, amounts.value)
+            _set_unless_empty(resources.value, bound, amounts.value)
     _set_unless_empty(trainer.value, "resources", resources.value)
     return gpus
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import IO, NamedTuple
 
 from keepstep.protocol import names
+from keepstep.protocol.frameworks import default_variables, group_variables
 from keepstep.protocol.gpus import VISIBLE
 from keepstep.protocol.peers import peer_variables
 from keepstep.protocol.slot import Slot
@@ -32,6 +33,8 @@ class Shape:
     gpus: int = 0
     ps: int = 0
     evaluator: bool = False
+    # Without it, the one that the environment names.
+    framework: str | None = None
 
     @property
     def slots(self) -> list[Slot]:
@@ -129,18 +132,37 @@ def _first_cause(bad: list[tuple[Slot, int]]) -> Ending:
 
 
 def _environments(shape: Shape) -> dict[Slot, dict[str, str]]:
+    framework = shape.framework or os.environ.get(names.FRAMEWORK)
+    if shape.ps and framework in (names.PYTORCH, names.JAX):
+        raise KeepstepError(f"Only TensorFlow has parameter servers, and the framework is {framework}.")
     cluster: dict[str, list[str]] = {}
     with contextlib.ExitStack() as stack:
-        for slot in (each for each in shape.slots if each.role != names.EVALUATOR):
+        for slot in shape.slots:
             port = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
             cluster.setdefault(slot.role, []).append(f"127.0.0.1:{port}")
+    evaluators = cluster.pop(names.EVALUATOR, [])
     common = {
         "PYTHONUNBUFFERED": "1",
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # or the first process takes all of a shared GPU's memory
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # likewise
+        # Threads that spin while they wait would take the cores from the other processes.
+        **({"OMP_WAIT_POLICY": "PASSIVE"} if len(shape.slots) > 1 else {}),
+        **default_variables(framework, shape.gpus),
         **os.environ,
         names.HAS_EVALUATOR: str(shape.evaluator).lower(),
+        **({names.FRAMEWORK: framework} if framework else {}),
+        **({names.PROCESSES: str(shape.gpus)} if shape.gpus else {}),
     }
-    return {slot: {**common, **peer_variables(cluster, *slot), **_gpus(slot, shape)} for slot in shape.slots}
+
+    def environment(slot: Slot) -> dict[str, str]:
+        own = {**common, **peer_variables(cluster, *slot, framework), **_gpus(slot, shape)}
+        if slot.role == names.EVALUATOR:
+            own |= group_variables(framework, evaluators[0], 0, 1)
+        if framework == names.JAX:  # which would listen on every interface
+            own["JAX_COORDINATOR_BIND_ADDRESS"] = own["JAX_COORDINATOR_ADDRESS"]
+        return own
+
+    return {slot: environment(slot) for slot in shape.slots}
 
 
 def _gpus(slot: Slot, shape: Shape) -> dict[str, str]:

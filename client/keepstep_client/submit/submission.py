@@ -17,6 +17,7 @@ from keepstep.protocol.records import Goal
 from keepstep_client.errors import ClusterError, KeepstepError
 from keepstep_client.kubectl import JOBS, Json, Kubectl
 from keepstep_client.manifests import (
+    framework_named,
     is_job_name,
     job_name_like,
     literal,
@@ -57,6 +58,7 @@ class Submission:
     user: int | None = None
     service_account: str | None = None
     backoff_limit: int | None = None
+    framework: str | None = None
 
 
 def manifests(submission: Submission, namespace: str | None, mark: str = "") -> tuple[Json, Json]:
@@ -77,6 +79,8 @@ def manifests(submission: Submission, namespace: str | None, mark: str = "") -> 
     least = {} if submission.min_workers is None else {"minReplicas": submission.min_workers}
     worker = {"replicas": submission.workers, **least, "gpus": submission.gpus, "template": {"spec": pod}}
     spec: Json = {"roles": {"worker": worker}}
+    if submission.framework:
+        spec["framework"] = framework_named(submission.framework)
     if submission.parameters:
         spec["parameters"] = dict(submission.parameters)
     if submission.objective:

@@ -1,12 +1,14 @@
-"""One TFJob becomes one TrainingJob."""
+"""One TFJob or PyTorchJob becomes one TrainingJob."""
 
 import json
 import re
 from typing import Any
 
-from keepstep.protocol.names import KUEUE_QUEUE_LABEL
+from keepstep.protocol.names import KUEUE_QUEUE_LABEL, PYTORCH
 from keepstep_client.convert import policy
 from keepstep_client.convert.findings import Field, Findings, without_nulls
+from keepstep_client.convert.kinds import PYTORCHJOB, Kind
+from keepstep_client.convert.pytorch import convert_torchrun
 from keepstep_client.convert.reading import plain
 from keepstep_client.convert.roles import convert_roles
 from keepstep_client.kubectl import Json
@@ -18,23 +20,28 @@ _GENERATED = 5
 # JSON's escapes come first, so that the n of a line break does not begin the next word.
 _WORD = re.compile(r"\\u....|\\.|(\w[-\w]*)")
 _HOST = re.compile("(.+)-(chief|master|worker|ps|evaluator)-[0-9]+")
-_LABEL = re.compile(r'training\.kubeflow\.org/[-a-z]+|(?<=["\'])(tf-job-name|(tf-)?replica-(type|index))\b')
+_LABEL = re.compile(
+    r'training\.kubeflow\.org/[-a-z]+|(?<=["\'])((tf|pytorch)-job-name|(tf-|pytorch-)?replica-(type|index))\b'
+)
 
 
-def convert_tfjob(document: Json) -> tuple[Json, Findings]:
-    tfjob = without_nulls(document)
-    given = tfjob.get("metadata") if isinstance(tfjob.get("metadata"), dict) else {}
-    findings = Findings(str(given.get("name") or given.get("generateName") or "without a name"), [])
-    whole = Field(findings, "", tfjob).corrected("apiVersion", "kind", "metadata", "spec", "status")
+def convert_job(document: Json, kind: Kind) -> tuple[Json, Findings]:
+    job = without_nulls(document)
+    given = job.get("metadata") if isinstance(job.get("metadata"), dict) else {}
+    findings = Findings(kind, str(given.get("name") or given.get("generateName") or "without a name"), [])
+    whole = Field(findings, "", job).corrected("apiVersion", "kind", "metadata", "spec", "status")
     metadata, old = _metadata(whole["metadata"]), whole["spec"]
     if whole["status"].value:
         whole["status"].dropped("the job starts anew")
     fields = _spec_fields(old)
-    roles, restart_policies = convert_roles(fields["tfReplicaSpecs"])
+    roles, restart_policies = convert_roles(fields[kind.replicas])
     queued = KUEUE_QUEUE_LABEL in metadata.get("labels", {})
     policies = policy.convert_policy(old, fields, roles, restart_policies, queued=queued)
     spec = {"launcher": "None", **policies, "roles": roles}
-    if sum(each["replicas"] for each in roles.values()) == 1:
+    if kind is PYTORCHJOB:
+        spec = {"framework": PYTORCH, **spec}
+        convert_torchrun(fields, roles)
+    elif sum(each["replicas"] for each in roles.values()) == 1:
         spec = {"tfConfig": "None", **spec}
         old["tfConfig"].changed(
             "is None, since a TFJob of one pod sets no TF_CONFIG. Remove it with launcher"
@@ -46,11 +53,12 @@ def convert_tfjob(document: Json) -> tuple[Json, Findings]:
 
 def _spec_fields(spec: Field) -> dict[str, Field]:
     """By their proper names, with those of runPolicy among them."""
+    kind = spec.findings.kind
     if "replicaSpecs" in spec:
-        raise spec["replicaSpecs"].refusal("is of v1alpha1, which is not read: write it as tfReplicaSpecs")
-    fields = dict(spec.fields(("tfReplicaSpecs", "runPolicy", *policy.FIELDS)))
-    if "tfReplicaSpecs" not in fields:
-        raise spec["tfReplicaSpecs"].refusal("is missing")
+        raise spec["replicaSpecs"].refusal(f"is of v1alpha1, which is not read: write it as {kind.replicas}")
+    fields = dict(spec.fields((kind.replicas, "runPolicy", *kind.own_fields, *policy.FIELDS)))
+    if kind.replicas not in fields:
+        raise spec[kind.replicas].refusal("is missing")
     for name, field in fields.pop("runPolicy", spec["runPolicy"]).fields(policy.FIELDS):
         if name in fields:
             fields[name].dropped(f"{field.path} is set too")
@@ -84,7 +92,7 @@ def _metadata(old: Field) -> Json:
 
 
 class OldNames:
-    """The host names and labels in a value that only a TFJob's pods have, read once for all jobs."""
+    """The host names and labels in a value that only a Kubeflow job's pods have, read once for all jobs."""
 
     def __init__(self, value: Any) -> None:
         text = json.dumps(plain(value))
