@@ -29,6 +29,7 @@ class Config:
     source_up_to: CheckpointId | None = None
     # That of the job's spec, as a score without metrics.
     objective: Score | None = None
+    framework: str = names.TENSORFLOW
 
     @classmethod
     def from_environment(cls, environ: Mapping[str, str]) -> "Config":
@@ -58,4 +59,5 @@ class Config:
             peer_port=int(environ.get(names.PEER_PORT, 0)) or None,
             source_up_to=CheckpointId.parse(environ.get(names.WARM_START_UP_TO, "")),
             objective=Score({}, metric, goal) if metric else None,
+            framework=environ.get(names.FRAMEWORK, names.TENSORFLOW),
         )

@@ -1,7 +1,10 @@
+import itertools
 from dataclasses import replace
 
 import pytest
 
+from bench.servers import free_ports
+from keepstep.protocol.frameworks import default_variables
 from keepstep_agent.storage.location import Location
 from tests.integration.pod.pod import Pod
 
@@ -29,3 +32,19 @@ def new_pod(on_volume, tmp_path):
 @pytest.fixture
 def proxied(location, proxy):
     return replace(location, endpoint=proxy.endpoint)
+
+
+@pytest.fixture
+def new_group(new_pod):
+    """The pods of the next attempt of a PyTorch or JAX job. They share no folder."""
+    attempts = itertools.count(1)
+
+    def make(framework="PyTorch", size=2, gpus=0):
+        attempt, env = next(attempts), {"KEEPSTEP_FRAMEWORK": framework}
+        workers = [f"127.0.0.1:{port}" for port in free_ports(size)]
+        pods = [new_pod(attempt=attempt, index=index, env=env, workers=workers) for index in range(size)]
+        for pod in pods:
+            pod.env |= {**env, **default_variables(framework, gpus), "OMP_NUM_THREADS": "1"}
+        return pods
+
+    return make

@@ -1,13 +1,14 @@
 """The agent's work in the evaluator's pod: bring checkpoints in, and store their scores."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep_agent.checkpoints.outbox import discard
 from keepstep_agent.checkpoints.outputs import Outputs
 from keepstep_agent.config import Config
-from keepstep_agent.plain_scripts.mirror import place
+from keepstep_agent.plain_scripts.restored import place
 from keepstep_agent.status import Status, Task
 from keepstep_agent.storage.catalog import Catalog, Contents
 from keepstep_agent.storage.errors import UnsoundError
@@ -88,3 +89,6 @@ class EvaluatorSync:
         if len(self._placed) > INBOX_SIZE:
             for path in self._placed.pop(0).difference(*self._placed):
                 path.unlink(missing_ok=True)
+                for parent in path.relative_to(self._folder.mirrored).parents[:-1]:
+                    with suppress(OSError):  # a step folder goes with its last file
+                        (self._folder.mirrored / parent).rmdir()

@@ -4,10 +4,11 @@ import io
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from keepstep.protocol import stacks
 from keepstep.protocol.checkpoint_id import CheckpointId
-from keepstep.protocol.folder import read_record, saved_checkpoints
+from keepstep.protocol.folder import read_record
 from keepstep.protocol.records import Outcome, Output, Report
 from keepstep_agent.checkpoints.outbox import discard
 from keepstep_agent.config import Config
@@ -28,8 +29,8 @@ class Outputs:
         self._events: dict[str, tuple[int, int]] = {}
         self._events_due = 0.0
 
-    def store_model(self) -> None:
-        models = saved_checkpoints(self._folder.models)
+    def store_model(self, models: list[Path]) -> None:
+        """The last of them."""
         if models:
             name = CheckpointId(self._status.now.writer, int(models[-1].name))
             folder = f"{layout.MODELS}/{name}"

@@ -9,8 +9,8 @@ from functools import partial
 
 from keepstep.protocol import disk
 from keepstep.protocol.folder import AttemptFolder, read_assignment
-from keepstep.protocol.names import default_run
-from keepstep.protocol.records import Action, Refusal
+from keepstep.protocol.names import TENSORFLOW, default_run
+from keepstep.protocol.records import Action, Assignment, Refusal
 from keepstep_agent.checkpoints import local_cache
 from keepstep_agent.checkpoints.resume import ResumePoint, Resumer, WarmStart
 from keepstep_agent.config import Config
@@ -51,10 +51,11 @@ class Restorer:
             raise
         if point is None:
             return store_poll_seconds(told)
-        self._begin(point, is_leader=is_leader)
+        self._begin(point, told)
         return 0
 
-    def _begin(self, point: ResumePoint, *, is_leader: bool) -> None:
+    def _begin(self, point: ResumePoint, told: Assignment) -> None:
+        is_leader, (rank, trainers) = told.makes_leader(self._config.slot), told.place_of(self._config.slot)
         claim, manifest, folder, status = point.claim, point.manifest, self._folder, self._status
         step = manifest.step if manifest else 0
         logger.info("Attempt %d starts at step %d, as writer %d.", claim.attempt, step, claim.writer)
@@ -66,11 +67,14 @@ class Restorer:
             status.warn(warning)
         first = folder.restored if manifest else folder.warm_start
         if (first / MIRROR).is_dir():
-            self._mirror.put_back(first)
+            self._mirror.put_back(first, rank)
         status.record_error(None)
         status.update(
             resumed_step=step,
             is_leader=is_leader,
+            rank=rank,
+            # In a TensorFlow job, only the leader's folder is stored.
+            trainers=1 if self._config.framework == TENSORFLOW else trainers,
             writer=claim.writer,
             first_writer=claim.first_writer,
             similar_run=self._similar_run() if claim.writer == 1 and is_leader else None,

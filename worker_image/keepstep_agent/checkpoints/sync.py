@@ -1,20 +1,26 @@
 """The agent's work in a trainer's pod: restore once, then commit whatever the script saves."""
 
 import os
+from functools import cached_property
+from pathlib import Path
 
 from keepstep.protocol import names
 from keepstep.protocol.folder import read_record, saved_checkpoints
 from keepstep.protocol.records import Outcome, Report
 from keepstep_agent.checkpoints.committing import Committer
+from keepstep_agent.checkpoints.completing import Completer, NotYetError
 from keepstep_agent.checkpoints.outbox import Outbox, discard
 from keepstep_agent.checkpoints.outputs import Outputs
 from keepstep_agent.checkpoints.restoring import Restorer, check_kind, mismatch
 from keepstep_agent.config import Config
+from keepstep_agent.plain_scripts.gathering import Gatherer
 from keepstep_agent.plain_scripts.mirror import Mirror
+from keepstep_agent.plain_scripts.sending import Sender
 from keepstep_agent.status import POLL_SECONDS, Status, Task
 from keepstep_agent.storage.store import Store
 
 FOLDER_POLL_SECONDS = 0.1
+ASK_AGAIN_SECONDS = 0.5
 # How long a restart may wait for the log of a pod that leaves.
 LOG_SECONDS = 0.3
 
@@ -26,6 +32,7 @@ class TrainerSync:
         self._restorer = Restorer(config, status, store, self._mirror)
         self._committer = Committer(config, status, store, self._outbox)
         self._outputs = Outputs(config, status, store)
+        self._store = store
         self._has_read_ranking = False
         # The script has ended, and all that it left is in the outbox.
         self._has_collected_all = False
@@ -39,9 +46,10 @@ class TrainerSync:
         if status.now.resumed_step is None:
             return self._restorer.restore()
         is_last_round = self._has_collected_all
-        with self._outbox.take() as checkpoint:
-            if checkpoint:
-                self._committer.commit(checkpoint)
+        try:
+            checkpoint = self._commit_next(is_last=is_last_round)
+        except NotYetError:
+            return ASK_AGAIN_SECONDS
         if status.now.is_leader and not self._has_read_ranking:
             self._committer.read_catalog()
             self._has_read_ranking = True
@@ -49,7 +57,8 @@ class TrainerSync:
         if checkpoint:
             return 0
         self._outputs.store_stacks()
-        self._outputs.store_model()
+        self._store_model()
+        self._exchange_parts(is_last=is_last_round)
         if is_last_round and status.now.pending:
             self._outputs.store_events(now=True)
             self._outputs.store_log()
@@ -57,6 +66,44 @@ class TrainerSync:
             self._outputs.offer_log(seconds=0 if status.has_successor else LOG_SECONDS)
             status.update(pending=False)
         return status.poll_seconds
+
+    def _commit_next(self, *, is_last: bool) -> Path | None:
+        with self._outbox.take() as checkpoint:
+            if checkpoint and (
+                not self._has_parts or self._completer.complete_checkpoint(checkpoint, is_last=is_last)
+            ):
+                self._committer.commit(checkpoint)
+        if checkpoint and self._has_parts:
+            self._completer.fall_back()
+        return checkpoint
+
+    def _store_model(self) -> None:
+        models = saved_checkpoints(self._folder.models)
+        if models and self._has_parts:
+            self._completer.complete_model(models[-1])
+        self._outputs.store_model(models)
+
+    def _exchange_parts(self, *, is_last: bool) -> None:
+        now = self._status.now
+        if not (self._has_parts and now.pending):
+            return
+        if not now.is_leader:
+            self._sender.send_last() if is_last else self._sender.poll()
+        elif is_last:
+            self._completer.close()
+
+    @property
+    def _has_parts(self) -> bool:
+        """Whether other pods than the leader's may write files of a checkpoint. Known after the restore."""
+        return self._status.now.trainers > 1 and not self._folder.progress.exists()
+
+    @cached_property
+    def _completer(self) -> Completer:
+        return Completer(self._status, Gatherer(self._status, self._store), self._mirror)
+
+    @cached_property
+    def _sender(self) -> Sender:
+        return Sender(self._status, self._store)
 
     def _watch_folder(self) -> float:
         status = self._status

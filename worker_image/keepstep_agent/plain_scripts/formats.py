@@ -10,22 +10,32 @@ import posixpath
 import re
 import struct
 import zipfile
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, BinaryIO
 
+from keepstep_agent.plain_scripts import tensor_files
 from keepstep_agent.storage.files import open_file
 
 Files = Mapping[str, os.stat_result]
+Version = tuple[str, int, int, int]
 
 STATE_FILE = "checkpoint"
+# Each ends a save, and names or vouches for its other files.
+LAST_FILES = (STATE_FILE, ".metadata", "trainer_state.json", "_CHECKPOINT_METADATA")
+ORBAX_DRAFT = re.compile(r"\.orbax-checkpoint-tmp(-[0-9]+)?")
+# Those of Orbax and of safetensors, and a script's own.
+_DRAFT = re.compile(rf"{ORBAX_DRAFT.pattern}|(^|/)\.tmp[0-9A-Za-z]{{6}}$|\.tmp$")
+_SHARD = re.compile(r"(.*)-[0-9]{5}-of-([0-9]{5})(\.safetensors|\.bin)")
 _BUNDLE = re.compile(r"(.*)\.(index|meta|data-[0-9]{5}-of-([0-9]{5}))")
 _NUMBERED = re.compile(r"-([0-9]+)$")
 # TensorFlow's drafts, a non-chief's throw-away folder, and BackupAndRestore's second copy.
 _TRANSIENT = re.compile(
-    r"_temp(_[0-9a-f]+)?/part-|\.tmp[0-9a-f]*$|\.tempstate[0-9]+$|(^|/)workertemp_|\.bkp$"
+    r"_temp(_[0-9a-f]+)?/part-|\.tmp[0-9a-f]*$|\.tempstate[0-9]+$|(^|/)workertemp_|\.bkp$|" + _DRAFT.pattern
 )
 _BACKUP_WEIGHTS, _BACKUP_METADATA = "latest.weights.h5", "training_metadata.json"
+_ORBAX_ROOT_METADATA = "_ROOT_METADATA"
 _KERAS_WEIGHTS = "model.weights.h5"
 # Parsing more would take more memory than the agent has.
 _MAX_TEXT = 2 << 20
@@ -44,11 +54,58 @@ def is_transient(path: str, files: Files) -> bool:
     return bool(_TRANSIENT.search(path))
 
 
+def is_draft(path: str) -> bool:
+    """Whether it is going to be renamed."""
+    return bool(_DRAFT.search(path))
+
+
+def may_hold_tensors(path: str) -> bool:
+    return path.endswith((*tensor_files.SUFFIXES, ".npz")) and not _TRANSIENT.search(path)
+
+
+def is_tensor_file(folder: Path, path: str) -> bool:
+    with suppress(FileNotFoundError), open_file(folder, path) as source:
+        return tensor_files.is_tensor_file(path, source)
+    return False
+
+
+def is_whole(folder: Path, path: str, *, is_held: bool = False) -> bool | None:
+    """None if its format does not tell."""
+    check = _CHECKS.get(posixpath.splitext(path)[1])
+    if not (check or path.endswith(tensor_files.SUFFIXES)):
+        return None
+    with open_file(folder, path) as source:
+        if check:
+            return check(source)
+        is_known = tensor_files.is_tensor_file(path, source, was_one=is_held)
+        return tensor_files.is_whole(path, source) if is_known else None
+
+
+def check_shards(files: Files) -> None:
+    """Raises unless a model that Transformers has split into numbered files has them all, of one save."""
+    models: dict[tuple[str, ...], list[int]] = {}
+    for shard in filter(None, map(_SHARD.fullmatch, files)):
+        models.setdefault(shard.groups(), []).append(files[shard[0]].st_mtime_ns)
+    for (stem, count, suffix), times in models.items():
+        index = f"{stem}{suffix}.index.json"
+        # It writes the index last. Other programs may name files so, and write none.
+        if index in files and (len(times) < int(count) or max(times) > files[index].st_mtime_ns):
+            raise IncompleteError(index)
+        if posixpath.basename(stem) == "model" and index not in files:
+            raise IncompleteError(index)
+
+
+def versions(files: Files, paths: Iterable[str] | None = None) -> set[Version]:
+    chosen = ((path, files[path]) for path in (files if paths is None else paths))
+    return {(path, about.st_ino, about.st_size, about.st_mtime_ns) for path, about in chosen}
+
+
 def is_own_json(path: str, files: Files) -> bool:
     """Whether it is JSON of the script's own. To resume from that alone is to start from zero."""
     parent, name = posixpath.split(path)
     is_backup = name == _BACKUP_METADATA and posixpath.join(parent, _BACKUP_WEIGHTS) in files
-    return name.endswith(".json") and not is_backup and not _TRANSIENT.search(path)
+    is_json = name.endswith(".json") or name == _ORBAX_ROOT_METADATA
+    return is_json and not is_backup and not _TRANSIENT.search(path)
 
 
 def read_json(source: BinaryIO) -> bytes | None:
@@ -82,10 +139,9 @@ def select(
             steps += map(int, _NUMBERED.findall(prefix))
         elif is_own_json(path, files):
             continue
-        elif is_whole := _CHECKS.get(posixpath.splitext(name)[1]):
-            with open_file(folder, path) as source:
-                if not is_whole(source):
-                    raise IncompleteError(path)
+        elif (whole := is_whole(folder, path, is_held=path in held)) is not None:
+            if not whole:
+                raise IncompleteError(path)
             chosen.append(path)
             if name in (_BACKUP_WEIGHTS, _BACKUP_METADATA):
                 steps.append(_backup_epoch(folder, path, files))

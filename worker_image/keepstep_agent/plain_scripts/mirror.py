@@ -3,31 +3,28 @@
 import hashlib
 import os
 import shutil
-import stat
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from keepstep.protocol import disk
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.folder import saved_checkpoints
 from keepstep.protocol.polling import PollBudget
 from keepstep.protocol.records import Outcome
-from keepstep_agent.plain_scripts import formats
-from keepstep_agent.plain_scripts.formats import Files, IncompleteError
+from keepstep_agent.plain_scripts import copying, formats, restored, step_folders
+from keepstep_agent.plain_scripts.formats import Files, IncompleteError, Version
+from keepstep_agent.plain_scripts.selection import Selector, Unfinished
+from keepstep_agent.plain_scripts.step_folders import StepFolder
 from keepstep_agent.plain_scripts.truncation import TruncatedError, TruncationCheck
 from keepstep_agent.status import Status
 from keepstep_agent.storage.files import list_files, open_file
 from keepstep_agent.storage.manifest import MIRROR
-from keepstep_agent.storage.store import CHUNK_BYTES
 
 # A file that stays incomplete holds every checkpoint back, which then is an error.
 INCOMPLETE_SECONDS = 120
 # Tensors come a moment before the file that names them.
 UNNAMED_SECONDS = 2
-
-Version = tuple[str, int, int, int]
 
 
 class Mirror:
@@ -37,6 +34,9 @@ class Mirror:
         self._json = _JsonFiles(self._source, self._folder.path / ".notes")
         self._truncation = TruncationCheck(self._source)
         self._staged: set[Version] = set()
+        # The step folders among those, and the ones that another pod has left unfinished.
+        self._folders: list[StepFolder] = []
+        self._broken: set[str] = set()
         self._seen: set[Version] = set()
         # The files that are in no checkpoint, and since when.
         self._others: dict[str, float] = {}
@@ -44,17 +44,19 @@ class Mirror:
         self._warned = False
         self._budget = PollBudget()
 
-    def put_back(self, checkpoint: Path) -> None:
+    def put_back(self, checkpoint: Path, rank: int = 0) -> None:
         """Before the script starts."""
         if self._source.exists():  # a full disk may have cut an earlier try short
             shutil.rmtree(self._source)
         self._source.mkdir()
-        place(checkpoint, self._source)
+        restored.place(checkpoint, self._source, rank)
         files = list_files(self._source)
-        self._json.refresh(files)
+        restored.record(self._folder, checkpoint, files, rank)
+        self._folders, loose = self._split(files)
+        self._json.refresh(loose)
         with suppress(IncompleteError):
             self._truncation.accept(self._truncation.measure(files, files))
-        self._staged = _versions(files)
+        self._staged = formats.versions(files)
 
     def poll(self) -> None:
         """Calls `stage`, the less often the more it costs to find nothing new."""
@@ -70,14 +72,16 @@ class Mirror:
         """Copy the folder's checkpoint to the outbox, if it is new and whole."""
         try:
             files = self._list()
-            if _versions(files) != self._seen:
-                self._stage(files)
+            unfinished = self._stage(files) if formats.versions(files) != self._seen else []
         except (IncompleteError, FileNotFoundError) as error:
             self._blocked_since = self._blocked_since or time.monotonic()
             if time.monotonic() - self._blocked_since > INCOMPLETE_SECONDS:
                 raise OSError(f"{self._source / _file_of(error)} stays incomplete") from None
             return
         self._blocked_since = None
+        for folder, error in unfinished:
+            if time.time() - folder.changed_at / 1e9 > INCOMPLETE_SECONDS:
+                raise OSError(f"{self._source / _file_of(error)} stays incomplete")
         for path, since in () if self._warned else self._others.items():
             if time.monotonic() - since > UNNAMED_SECONDS:
                 self._warn_of(path)
@@ -86,7 +90,8 @@ class Mirror:
         """After the script's end, whose outcome only a launcher knows. A finished script also has a model."""
         files, rest = self._list(), outcome in (None, Outcome.FINISHED)
         try:
-            self._stage(files, last=True, finished=outcome == Outcome.FINISHED)
+            if unfinished := self._stage(files, last=True, finished=outcome == Outcome.FINISHED):
+                raise unfinished[0].error
         except TruncatedError as error:
             self._status.warn(
                 f"The last save is in no checkpoint, since {error} is smaller than the save before it and "
@@ -97,47 +102,82 @@ class Mirror:
         else:
             for path in sorted(self._json.unparsed if rest else self._others):
                 self._warn_of(path)
-        held = {path for path, *_ in self._staged}
-        model = [path for path in files if path in held or not formats.is_transient(path, files)]
-        if rest and model and not saved_checkpoints(self._folder.models):
+        if rest and (model := self._model_among(files)) and not saved_checkpoints(self._folder.models):
             self._copy(files, model, self._folder.models).rename(self._folder.models / "1")
+
+    def stage_without(self, broken: str) -> None:
+        """After `stage_last`, if the other pods cannot complete that step folder."""
+        self._broken.add(broken)
+        with suppress(IncompleteError, FileNotFoundError):
+            self._stage(self._list(), last=True)
 
     def _list(self) -> Files:
         files = list_files(self._source, changing=True)
-        regular = {path: about for path, about in files.items() if stat.S_ISREG(about.st_mode)}
+        regular = copying.regular(files)
         for path in files.keys() - regular.keys():
             self._warn(f"{path} is a link or no regular file, so it is not stored.")
         return regular
 
-    def _stage(self, files: Files, *, last: bool = False, finished: bool = False) -> None:
-        self._json.refresh(files)
-        chosen, step = formats.select(self._source, files, held={path for path, *_ in self._staged})
-        versions, json = _versions(files, chosen), _versions(self._json.kept)
+    def _stage(self, files: Files, *, last: bool = False, finished: bool = False) -> list[Unfinished]:
+        """Returns the newer step folders that it has passed over."""
+        folders, loose = self._split(files)
+        self._json.refresh(loose)
+        selector = Selector(self._status.now.trainers, self._folders, running=not last, finished=finished)
+        selection = selector.select([each for each in folders if each.path not in self._broken])
+        single, step = formats.select(self._source, loose, held={path for path, *_ in self._staged})
+        formats.check_shards(loose)
+        chosen = [*single, *(path for each in selection.chosen for path in each.current)]
+        step = max([step, *(each.step or 0 for each in selection.chosen)])
+        versions, json = formats.versions(files, chosen), formats.versions(self._json.kept)
+        is_old = self._broken and step <= self._last_step()
         # Checkpoints that differ only in their JSON would push the real ones out of `keep.last`.
-        if chosen and not (versions | json if last else versions) <= self._staged:
-            extents = self._truncation.measure(files, chosen)
+        if chosen and not is_old and not (versions | json if last else versions) <= self._staged:
+            extents = self._truncation.measure(files, single)
             if not finished:
                 self._truncation.check(extents, running=not last)
-            draft = self._copy(files, chosen, self._folder.outbox)
-            try:
-                # The script does not wait for us.
-                now = self._list()
-                if changed := versions - _versions(now):
-                    raise IncompleteError(min(changed)[0])
-                formats.select(draft / MIRROR, list_files(draft / MIRROR), origin=self._source)
-                # JSON tends to follow its tensors by a moment. What is about newer tensors must stay out.
-                if all(formats.is_own_json(path, now) for path, *_ in _versions(now) - _versions(files)):
-                    self._json.refresh(now)
-                self._json.copy_to(draft / MIRROR)
-                draft.rename(self._folder.outbox / str(max(step, self._last_step() + 1)))
-            finally:
-                shutil.rmtree(draft, ignore_errors=True)
+            self._put_in_outbox(files, chosen, single, step)
             self._truncation.accept(extents)
-            self._staged = versions | _versions(self._json.kept)
-        left = files.keys() - {*chosen, *self._json.kept} | self._json.unparsed
+            self._staged, self._folders = versions | formats.versions(self._json.kept), selection.chosen
+        left = loose.keys() - {*single, *self._json.kept} | self._json.unparsed
         others = (path for path in sorted(left) if not formats.is_transient(path, files))
         self._others = {path: self._others.get(path, time.monotonic()) for path in others}
-        self._seen = _versions(files)
+        # Time alone may settle a step folder.
+        self._seen = set() if selection.unfinished else formats.versions(files)
+        return selection.unfinished
+
+    def _put_in_outbox(self, files: Files, chosen: list[str], single: list[str], step: int) -> None:
+        draft = self._copy(files, chosen, self._folder.outbox)
+        try:
+            # The script does not wait for us.
+            now = self._list()
+            if changed := formats.versions(files, chosen) - formats.versions(now):
+                raise IncompleteError(min(changed)[0])
+            copies = list_files(draft / MIRROR)
+            formats.select(draft / MIRROR, {path: copies[path] for path in single}, origin=self._source)
+            # JSON tends to follow its tensors by a moment. What is about newer tensors must stay out.
+            if all(
+                formats.is_own_json(path, now) for path, *_ in formats.versions(now) - formats.versions(files)
+            ):
+                self._json.refresh(self._split(now)[1])
+            self._json.copy_to(draft / MIRROR)
+            draft.rename(self._folder.outbox / str(max(step, self._last_step() + 1)))
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def _split(self, files: Files) -> tuple[list[StepFolder], Files]:
+        """Into step folders, and the files outside them."""
+        folders = step_folders.find(self._source, files, restored.untouched(self._folder, files))
+        inside = {path for each in folders for path in each.files}
+        return folders, {path: about for path, about in files.items() if path not in inside}
+
+    def _model_among(self, files: Files) -> list[str]:
+        held, left_out = {path for path, *_ in self._staged}, set[str]()
+        for folder in self._split(files)[0]:
+            # The other pods no longer send their parts of a superseded one.
+            is_partial = self._status.now.trainers > 1 and folder.is_sharded
+            is_superseded = any(each.family == folder.family for each in self._folders)
+            left_out |= folder.files.keys() - (() if is_partial and is_superseded else folder.current)
+        return [p for p in files if p in held or not (p in left_out or formats.is_transient(p, files))]
 
     def _last_step(self) -> int:
         # The outbox first: a checkpoint leaves it only after its commit is recorded.
@@ -147,22 +187,8 @@ class Mirror:
 
     def _copy(self, files: Files, paths: Collection[str], into: Path) -> Path:
         draft = into / f".{MIRROR}"
-        shutil.rmtree(draft, ignore_errors=True)
-        # Filling the disk would make the script's own next save fail.
-        if disk.is_full(into, sum(files[path].st_size for path in paths)):
-            raise disk.full_error()
-        count = self._status.meter(f"{into} {hash(frozenset(_versions(files)))}")
-        try:
-            for path in paths:
-                target = draft / MIRROR / path
-                target.parent.mkdir(parents=True, exist_ok=True)
-                with open_file(self._source, path) as source, target.open("wb") as output:
-                    while chunk := source.read(CHUNK_BYTES):
-                        count(output.write(chunk))
-                os.utime(target, ns=(files[path].st_mtime_ns,) * 2)
-        except OSError:
-            shutil.rmtree(draft, ignore_errors=True)
-            raise
+        count = self._status.meter(f"{into} {hash(frozenset(formats.versions(files)))}")
+        copying.copy(self._source, files, paths, draft, count)
         return draft
 
     def _warn_of(self, path: str) -> None:
@@ -226,28 +252,5 @@ class _JsonFiles:
         return self._copies / hashlib.sha256(os.fsencode(path)).hexdigest()
 
 
-def place(checkpoint: Path, target: Path) -> list[Path]:
-    """Link a restored checkpoint's files into a script's folder, for any user to change. Returns them."""
-    source = checkpoint / MIRROR
-    # What names the tensors comes last, for an evaluator that is watching.
-    paths = sorted(list_files(source), key=lambda path: os.path.basename(path) == formats.STATE_FILE)
-    for path in paths:
-        for parent in reversed(Path(path).parents):
-            (target / parent).mkdir(exist_ok=True)
-            if (target / parent).stat().st_uid == os.getuid():
-                (target / parent).chmod(0o777)
-        (source / path).chmod(0o666)
-        draft = checkpoint / ".placing"
-        draft.unlink(missing_ok=True)
-        draft.hardlink_to(source / path)
-        draft.replace(target / path)
-    return [target / path for path in paths]
-
-
 def _file_of(error: Exception) -> str:
     return str(error.filename if isinstance(error, OSError) else error)
-
-
-def _versions(files: Files, paths: Iterable[str] | None = None) -> set[Version]:
-    chosen = ((path, files[path]) for path in (files if paths is None else paths))
-    return {(path, about.st_ino, about.st_size, about.st_mtime_ns) for path, about in chosen}

@@ -4,6 +4,8 @@ from keepstep.protocol.checkpoint_id import CheckpointId
 
 CHECKPOINTS = "checkpoints"
 MODELS = "models"
+# What the pods of a plain script hand to their leader. It is empty once an attempt has ended.
+PARTS = "parts"
 SCORES = "scores"
 WRITERS = "writers"
 # These two have a folder for each writer.
