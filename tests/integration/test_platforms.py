@@ -42,11 +42,17 @@ def test_what_make_installs_is_pinned_and_has_wheels(platform, python):
     assert wheels(platform, python, *sources) <= pins("constraints.txt")
 
 
-@pytest.mark.parametrize("recipe", [images.OPERATOR, images.WORKER, images.JAX], ids=lambda each: each.name)
+@pytest.mark.parametrize(
+    "recipe", [images.OPERATOR, images.WORKER, images.JAX, *repeats(images.TORCH)], ids=lambda each: each.name
+)
 @pytest.mark.parametrize("platform", LINUX)
 def test_what_an_image_installs_is_pinned_and_has_wheels(platform, recipe):
     (lock,) = (each for each in recipe.sources if each.endswith("requirements.txt"))
-    assert wheels(platform, "3.11", lock) <= pins(lock)
+    # PyPI's torch names these itself, and a CPU build needs none.
+    unpinned = wheels(platform, "3.11", lock) - pins(lock)
+    assert [
+        each for each in unpinned if recipe != images.TORCH or not re.match("cuda-|nvidia-|triton=", each)
+    ] == []
 
 
 def test_the_cuda_lock_is_all_that_tensorflow_asks_for(tmp_path):

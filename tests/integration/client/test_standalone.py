@@ -120,3 +120,21 @@ def test_a_drill_that_is_stopped_says_so(start):
         1,
         "The drill was stopped before it had a result.\n",
     )
+
+
+def test_the_processes_get_defaults_that_the_environment_overrides(tmp_path):
+    names = ["KEEPSTEP_FRAMEWORK", "KEEPSTEP_PROCESSES", "RANK", "XLA_PYTHON_CLIENT_PREALLOCATE", "OMP_WAIT_POLICY"]
+    (script := tmp_path / "train.py").write_text(f"import os; print(*map(os.getenv, {names}))")
+
+    def run(*flags, **own):
+        env = {
+            name: each for name, each in os.environ.items() if name not in (*names, "CUDA_VISIBLE_DEVICES")
+        }
+        done = subprocess.run(
+            [KEEPSTEP, "run", *flags, script], env=env | own, capture_output=True, text=True
+        )
+        return max((done.stdout or done.stderr).splitlines())
+
+    assert run("--framework=torch", "--workers=2", "--gpus=3") == "[worker-1] PyTorch 3 1 false PASSIVE"
+    assert run(XLA_PYTHON_CLIENT_PREALLOCATE="true") == "[worker-0] None None None true None"
+    assert "Only TensorFlow has parameter servers" in run("--framework=jax", "--ps=1")

@@ -152,9 +152,10 @@ def test_what_convert_writes_is_accepted(site, keepstep):
         tfjob({"Chief": replica(), "Evaluator": replica()}, {"name": "two"}),
     ]
     others = json.dumps([tfjob(roles, {"name": "Odd_Name.1"}, runPolicy=policy), *small])
-    result = keepstep.attempt("convert", assets.path("examples/tfjob.yaml"), "-", stdin=others)
+    examples = (assets.path(f"examples/{kind}.yaml") for kind in ("tfjob", "pytorchjob"))
+    result = keepstep.attempt("convert", *examples, "-", stdin=others)
     assert "dropped  spec.runPolicy.cleanPodPolicy" in result.stderr
-    assert site("create", "--dry-run=server", "-f", "-", stdin=result.stdout).count("created") == 4
+    assert site("create", "--dry-run=server", "-f", "-", stdin=result.stdout).count("created") == 5
 
 
 def test_doctor_names_what_is_missing(new_site):

@@ -152,6 +152,8 @@ def test_the_examples_are_valid(kubectl, example):
         (training_job("x" * 41), "metadata.name"),
         (training_job("a", roles={}), "spec.roles.worker"),
         (training_job("a", role={"minReplicas": 3}), "minReplicas: Invalid value"),
+        (with_role(training_job("a", framework="JAX"), "ps"), "only TensorFlow has parameter servers"),
+        (training_job("a", framework="torch"), "spec.framework: Unsupported value"),
         (with_role(elastic(), "ps"), "cannot be used with ps"),
         (with_role(elastic(), "chief"), "cannot be used with a chief"),
         (elastic(gang={"scheduler": "Volcano"}), "cannot be used with gang"),

@@ -85,6 +85,15 @@ def test_torchrun_starts_a_process_for_each_gpu_and_none_outlives_a_stop(new_gro
         eventually(lambda pid=pid: not is_running(pid), seconds=10)
 
 
+@pytest.mark.slow
+def test_the_last_line_of_a_failed_torchrun_is_its_childs_error(new_group, tmp_path):
+    (script := tmp_path / "train.py").write_text("raise KeyError('labels')")
+    (pod,) = new_group(size=1)
+    code, report = pod.launch(*TORCHRUN, script).ended()
+    assert (code, report.outcome) == (1, "Failed")
+    assert report.log_tail.endswith("torchrun's local rank 0 exited with code 1: KeyError: 'labels'\n")
+
+
 @pytest.fixture
 def start(new_group, tmp_path):
     """Starts an attempt of an example."""

@@ -143,7 +143,7 @@ def test_other_kinds_pass_through_in_their_order():
     }
     others = [
         {"kind": "ConfigMap", "data": data, "extra": None},
-        {"kind": "PyTorchJob", "spec": {"rate": 1e-4}},
+        {"kind": "MPIJob", "spec": {"rate": 1e-4}},
     ]
     objects, _ = convert([others[0], tfjob(), others[1]])
     for form in ("yaml", "json"):
@@ -270,7 +270,7 @@ def test_long_names_that_begin_alike_stay_apart():
         ([tfjob({"Worker": replica({"args": ["--resume", None]})})], r"args\[1\] must be text"),
         ([tfjob(runPolicy=[1])], "runPolicy must be a map"),
         ([tfjob(), {"kind": "Service", "metadata": {"name": "mnist"}}], "both be named mnist"),
-        ([{"kind": "PyTorchJob"}], "no TFJob, only PyTorchJob"),
+        ([{"kind": "MPIJob"}], "no TFJob or PyTorchJob, only MPIJob"),
         (["words"], "no Kubernetes object"),
     ],
 )

@@ -88,6 +88,8 @@ class Attempt:
         oom_kills = memory.oom_kills()
         outcome, self._exit_code = self._run_script()
         if outcome == Outcome.FAILED:
+            if cause := self._tail.torchrun_cause():
+                self._say(cause)
             self._name_a_full_disk()
         self._end = Report(outcome=outcome, ended_at=time.time())
         # Only the container's exit would show that it ran out of memory.

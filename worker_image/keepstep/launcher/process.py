@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -16,6 +17,9 @@ from keepstep.protocol import names
 from keepstep.protocol.folder import LIBRARY, AttemptFolder
 
 TAIL_BYTES = 64 * 1024
+
+_TORCHRUN_FAILED = re.compile(r"failed \(exitcode: (-?[0-9]+)\) local_rank: ([0-9]+)")
+_EXCEPTION = re.compile(r"^(?:\[rank[0-9]+\]: )?([\w.]*(?:Error|Exception)\b.*)", re.MULTILINE)
 
 # By process id, since whichever group looks first reaps for all.
 _unreaped: dict[int, subprocess.Popen[bytes]] = {}
@@ -32,6 +36,16 @@ class LogTail:
 
     def text(self) -> str:
         return self._bytes.decode(errors="replace")
+
+    def torchrun_cause(self) -> str | None:
+        """torchrun exits with 1 whatever has befallen its child, and its summary buries the child's words."""
+        if (failed := _TORCHRUN_FAILED.search(text := self.text())) is None:
+            return None
+        code, errors = int(failed[1]), _EXCEPTION.findall(text[: failed.start()])
+        how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+        return f"torchrun's local rank {failed[2]} {how}" + (
+            f": {errors[-1]}" if errors and code == 1 else "."
+        )
 
 
 class ProcessGroup:

@@ -25,8 +25,8 @@ STATE_FILE = "checkpoint"
 # Each ends a save, and names or vouches for its other files.
 LAST_FILES = (STATE_FILE, ".metadata", "trainer_state.json", "_CHECKPOINT_METADATA")
 ORBAX_DRAFT = re.compile(r"\.orbax-checkpoint-tmp(-[0-9]+)?")
-# Those of Orbax and of safetensors, and a script's own.
-_DRAFT = re.compile(rf"{ORBAX_DRAFT.pattern}|(^|/)\.tmp[0-9A-Za-z]{{6}}$|\.tmp$")
+# Those of Orbax, of safetensors and of a script, and the Trainer's mark during a save on SIGTERM.
+_DRAFT = re.compile(rf"{ORBAX_DRAFT.pattern}|(^|/)\.tmp[0-9A-Za-z]{{6}}$|\.tmp$|-is-incomplete\.txt$")
 _SHARD = re.compile(r"(.*)-[0-9]{5}-of-([0-9]{5})(\.safetensors|\.bin)")
 _BUNDLE = re.compile(r"(.*)\.(index|meta|data-[0-9]{5}-of-([0-9]{5}))")
 _NUMBERED = re.compile(r"-([0-9]+)$")

@@ -175,7 +175,9 @@ class Mirror:
         for folder in self._split(files)[0]:
             # The other pods no longer send their parts of a superseded one.
             is_partial = self._status.now.trainers > 1 and folder.is_sharded
-            is_superseded = any(each.family == folder.family for each in self._folders)
+            is_superseded = any(
+                each.family == folder.family and each.recency >= folder.recency for each in self._folders
+            )
             left_out |= folder.files.keys() - (() if is_partial and is_superseded else folder.current)
         return [p for p in files if p in held or not (p in left_out or formats.is_transient(p, files))]
 

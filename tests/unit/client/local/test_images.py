@@ -8,27 +8,38 @@ import pytest
 
 from keepstep_client import assets
 from keepstep_client.local import cache
-from keepstep_client.local.images import JAX, MINIO, STANDARD, WORKER
+from keepstep_client.local.images import HOROVOD, JAX, MINIO, STANDARD, TORCH, WORKER
+from keepstep_client.local.native import builder
 from keepstep_client.local.native.oci import Layout
 
 LOCAL = "client/keepstep_client/local"
+RECIPES = (*STANDARD, JAX, TORCH, HOROVOD)
 
 
-@pytest.mark.parametrize("recipe", [*STANDARD, JAX], ids=lambda recipe: recipe.name)
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
 def test_the_context_is_what_the_dockerfile_copies(recipe):
     copied = re.findall(r"^COPY (?!--from)(\S+)", assets.path(recipe.dockerfile).read_text(), re.MULTILINE)
     assert sorted(copied) == sorted(recipe.sources)
     let_in = re.findall("^!(.*)", assets.path(".dockerignore").read_text(), re.MULTILINE)
     assert all(any(Path(source).is_relative_to(each) for each in let_in) for source in copied)
     with recipe.context() as context:
-        assert all((context / source).exists() for source in copied)
+        assert all(list(context.glob(source)) for source in copied)
         assert not list(context.rglob("__pycache__"))
 
 
 def test_the_examples_and_prometheus_run_only_images_that_are_built():
     files = [*assets.path("examples").rglob("*.yaml"), assets.path(f"{LOCAL}/prometheus.yaml")]
     named = {name for file in files for name in re.findall(r"image: (\S+)", file.read_text())}
-    assert {WORKER.name} < named <= {recipe.name for recipe in (*STANDARD, JAX)}
+    assert {WORKER.name} < named <= {recipe.name for recipe in RECIPES}
+
+
+def test_only_the_torch_image_is_given_this_machines_wheels(monkeypatch, tmp_path):
+    monkeypatch.setenv("PIP_FIND_LINKS", f"{tmp_path} https://example.com/cpu")
+    assert builder._link_options(WORKER) == []
+    assert builder._link_options(TORCH) == [
+        f"--build-arg=PIP_FIND_LINKS={tmp_path} https://example.com/cpu",
+        f"--volume={tmp_path}:{tmp_path}:ro",
+    ]
 
 
 def test_minios_tag_and_its_installer_follow_their_pins():

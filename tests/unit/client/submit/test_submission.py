@@ -118,3 +118,11 @@ def test_a_link_is_not_followed_out_of_the_folder(folder, tmp_path):
     ((code := folder({"a.py": ""})) / "link").symlink_to(tmp_path / "secret")
     with pytest.raises(KeepstepError, match="is a link"):
         collect(code)
+
+
+def test_a_framework_is_named_in_any_case_or_refused(folder):
+    code = folder({"train.py": ""})
+    assert "framework" not in manifests(Submission(code, "a"), None)[1]["spec"]
+    assert manifests(Submission(code, "a", framework="torch"), None)[1]["spec"]["framework"] == "PyTorch"
+    with pytest.raises(KeepstepError, match="TensorFlow, PyTorch or JAX, not 'mxnet'"):
+        manifests(Submission(code, "a", framework="mxnet"), None)
