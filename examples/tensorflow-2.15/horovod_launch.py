@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 
-from horovod.runner.http import http_server
+from horovod.runner.http import http_server  # type: ignore[import-not-found]
 
 RANK, SIZE = os.environ["KEEPSTEP_RANK"], os.environ["KEEPSTEP_WORLD_SIZE"]
 HOST, _, PORT = os.environ["KEEPSTEP_LEADER_ADDRESS"].rpartition(":")

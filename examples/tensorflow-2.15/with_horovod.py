@@ -5,7 +5,7 @@ import os
 import time
 from typing import Any
 
-import horovod.tensorflow as hvd
+import horovod.tensorflow as hvd  # type: ignore[import-not-found]
 import tensorflow as tf
 
 FOLDER = os.environ.get("KEEPSTEP_CHECKPOINT_DIR", "checkpoints")

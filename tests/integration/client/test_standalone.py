@@ -123,7 +123,8 @@ def test_a_drill_that_is_stopped_says_so(start):
 
 
 def test_the_processes_get_defaults_that_the_environment_overrides(tmp_path):
-    names = ["KEEPSTEP_FRAMEWORK", "KEEPSTEP_PROCESSES", "RANK", "XLA_PYTHON_CLIENT_PREALLOCATE", "OMP_WAIT_POLICY"]
+    names = ["KEEPSTEP_FRAMEWORK", "KEEPSTEP_PROCESSES", "RANK"]
+    names += ["XLA_PYTHON_CLIENT_PREALLOCATE", "OMP_WAIT_POLICY"]
     (script := tmp_path / "train.py").write_text(f"import os; print(*map(os.getenv, {names}))")
 
     def run(*flags, **own):

@@ -21,3 +21,7 @@ elif saver == "orbax":
     with ocp.CheckpointManager(folder, metadata={"run": 1}) as manager:
         for step in (1, 2):
             manager.save(step, args=ocp.args.StandardSave({"w": jnp.full(64, step)}))
+    options = ocp.CheckpointManagerOptions(best_fn=lambda metrics: metrics["loss"], best_mode="min")
+    with ocp.CheckpointManager(folder / "scored", options=options) as manager:
+        for step in (1, 2):
+            manager.save(step, args=ocp.args.StandardSave({"w": jnp.ones(1)}), metrics={"loss": step})

@@ -126,7 +126,9 @@ def test_other_files_under_these_names_hold_nothing_back(script):
     (script.here / "tokens.bin").touch()
     (script.here / "scaler.pkl").write_bytes(pickle.dumps(1))
     torch.save(state(), script.here / "w.pt")
-    assert script.left() == ["w.pt"]
+    with (script.here / "arrays.pt").open("wb") as file:
+        np.savez(file, w=1)
+    assert script.left() == ["arrays.pt", "w.pt"]
     assert "old.pt" in script.folder.report().warning
 
 
@@ -241,13 +243,18 @@ def test_the_trainers_best_folder_is_kept_beside_its_newest(saved, script):
 
 def test_an_orbax_step_counts_once_it_has_its_name(saved, script):
     first, second = saved("orbax")
-    shutil.copytree(first.parent, script.here, dirs_exist_ok=True, ignore=shutil.ignore_patterns("2"))
+    shutil.copytree(
+        first.parent, script.here, dirs_exist_ok=True, ignore=shutil.ignore_patterns("2", "scored")
+    )
     draft = script.here / "2.orbax-checkpoint-tmp"
     for _ in replay(second, draft, "_CHECKPOINT_METADATA"):
         assert script.staged() == ["1", "metadata"]
     draft.rename(script.here / "2")
     assert (script.left("Stopped"), script.checkpoint.name) == (["2", "metadata"], "2")
     assert script.folder.report().warning is None
+    shutil.copytree(first.parent / "scored", script.here / "scored")
+    script.staged()
+    assert sorted(os.listdir(script.checkpoint / "mirror/scored")) == ["1", "2"]
 
 
 def test_a_scripts_own_step_folder_waits_for_the_files_that_the_last_had(script, monkeypatch):
@@ -267,6 +274,16 @@ def test_a_scripts_own_step_folder_waits_for_the_files_that_the_last_had(script,
     (script.here / "epoch_11/scores.txt").touch()
     monkeypatch.setattr(selection, "DOUBT_SECONDS", 0)
     assert script.staged() == ["epoch_10"]
+
+
+def test_a_folder_that_is_deleted_for_the_next_save_does_not_drop_out(script, monkeypatch):
+    save_dcp(script.here / "latest")
+    assert script.staged() == ["latest"]
+    shutil.rmtree(script.here / "latest")
+    torch.save(state(), script.here / "best.pt")
+    assert script.staged() == script.left() == ["latest"]
+    monkeypatch.setattr(selection, "DOUBT_SECONDS", 0)
+    assert script.staged() == ["best.pt"]
 
 
 def test_a_step_folder_that_stays_unfinished_becomes_an_error(script, monkeypatch):

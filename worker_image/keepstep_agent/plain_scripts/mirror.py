@@ -79,9 +79,9 @@ class Mirror:
                 raise OSError(f"{self._source / _file_of(error)} stays incomplete") from None
             return
         self._blocked_since = None
-        for folder, error in unfinished:
-            if time.time() - folder.changed_at / 1e9 > INCOMPLETE_SECONDS:
-                raise OSError(f"{self._source / _file_of(error)} stays incomplete")
+        for each in unfinished:
+            if time.time() - each.folder.changed_at / 1e9 > INCOMPLETE_SECONDS:
+                raise OSError(f"{self._source / _file_of(each.error)} stays incomplete")
         for path, since in () if self._warned else self._others.items():
             if time.monotonic() - since > UNNAMED_SECONDS:
                 self._warn_of(path)
@@ -122,7 +122,8 @@ class Mirror:
         """Returns the newer step folders that it has passed over."""
         folders, loose = self._split(files)
         self._json.refresh(loose)
-        selector = Selector(self._status.now.trainers, self._folders, running=not last, finished=finished)
+        blocked = time.monotonic() - (self._blocked_since or time.monotonic())
+        selector = Selector(self._status.now.trainers, self._folders, not last, finished, blocked)
         selection = selector.select([each for each in folders if each.path not in self._broken])
         single, step = formats.select(self._source, loose, held={path for path, *_ in self._staged})
         formats.check_shards(loose)

@@ -33,6 +33,8 @@ class Selector:
     held: Collection[StepFolder]
     running: bool
     finished: bool
+    # For how long the mirror has been held up.
+    blocked_seconds: float = 0
 
     def select(self, folders: list[StepFolder]) -> Selection:
         """Raises `IncompleteError` if a saver of the previous checkpoint would drop out."""
@@ -53,10 +55,22 @@ class Selector:
             selection.unfinished += (
                 each for each in unfinished if each.folder.has_tensors or each.folder.drafts
             )
+        self._check_none_is_gone(folders, selection.chosen)
         return selection
 
+    def _check_none_is_gone(self, folders: list[StepFolder], chosen: list[StepFolder]) -> None:
+        """A script may delete its folder before it writes the next. Other files must not replace it."""
+        families = {each.family for each in folders}
+        gone = [each.path for each in self.held if each.family not in families]
+        is_meant = self.finished or (self.running and self.blocked_seconds > DOUBT_SECONDS)
+        if gone and not is_meant and all(map(self._is_held, chosen)):
+            raise IncompleteError(gone[0])
+
+    def _is_held(self, folder: StepFolder) -> bool:
+        return any(formats.versions(folder.files) == formats.versions(each.files) for each in self.held)
+
     def _check(self, folder: StepFolder, *, is_newest: bool) -> None:
-        if any(_versions(folder) == _versions(each) for each in self.held) and not folder.drafts:
+        if self._is_held(folder) and not folder.drafts:
             return
         folder.check(self.pods)
         doubt = 0 if self.finished or not is_newest else self._doubt_seconds(folder)
@@ -91,7 +105,3 @@ def _entries(folder: StepFolder) -> set[str]:
     paths = (path for path in folder.files if folder.is_sharded or path.endswith(tensor_files.SUFFIXES))
     inside = (path.removeprefix(f"{folder.path}/") for path in paths if not path.endswith(".json"))
     return {formats.family(path.partition("/")[0]) for path in inside}
-
-
-def _versions(folder: StepFolder) -> set[formats.Version]:
-    return formats.versions(folder.files)

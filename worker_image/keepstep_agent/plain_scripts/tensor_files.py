@@ -17,6 +17,7 @@ _SHARED_SUFFIXES = (".ckpt", ".bin", ".tar", ".pkl")
 SUFFIXES = (SAFETENSORS, *_TORCH_SUFFIXES, *_SHARED_SUFFIXES)
 
 _ZIP = b"PK\x03\x04"
+_CLOSING_RECORDS = {"version", "byteorder", ".data/version", ".data/serialization_id"}
 # Reading more would take more memory than the agent has. Tensors are outside both pickle and header.
 _MAX_INDEX = 32 << 20
 
@@ -53,11 +54,13 @@ def _is_whole_archive(source: BinaryIO) -> bool:
             if all(member.header_offset for member in archive.infolist()):
                 return False
             top, members = _top_of(archive), set(archive.namelist())
+            if f"{top}/data.pkl" not in members:  # the save failed at once, or another program wrote this
+                return not {each.partition("/")[2] for each in members} <= _CLOSING_RECORDS
             if archive.getinfo(f"{top}/data.pkl").file_size > _MAX_INDEX:
                 return True
             with open_pickle(archive) as pickle:
                 return all(posixpath.join(top, "data", key) in members for key in _storages(pickle))
-    except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
+    except (zipfile.BadZipFile, EOFError, ValueError):
         return False
 
 
