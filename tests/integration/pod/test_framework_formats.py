@@ -276,6 +276,17 @@ def test_a_scripts_own_step_folder_waits_for_the_files_that_the_last_had(script,
     assert script.staged() == ["epoch_10"]
 
 
+def test_folders_of_folds_and_of_runs_are_no_steps(script):
+    for folder in ("0", "1", "to_epoch9"):
+        (script.here / folder).mkdir()
+        torch.save(state(), script.here / folder / "model.pt")
+    for step in (1, 2):
+        save_dcp(script.here / f"to_epoch9/step-{step}")
+    (script.here / "to_epoch9/step-2/.metadata").unlink()
+    assert script.left() == ["0", "1", "to_epoch9"]
+    assert sorted(os.listdir(script.checkpoint / "mirror/to_epoch9")) == ["model.pt", "step-1"]
+
+
 def test_a_folder_that_is_deleted_for_the_next_save_does_not_drop_out(script, monkeypatch):
     save_dcp(script.here / "latest")
     assert script.staged() == ["latest"]

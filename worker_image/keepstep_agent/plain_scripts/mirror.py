@@ -132,7 +132,8 @@ class Mirror:
         versions, json = formats.versions(files, chosen), formats.versions(self._json.kept)
         is_old = self._broken and step <= self._last_step()
         # Checkpoints that differ only in their JSON would push the real ones out of `keep.last`.
-        if chosen and not is_old and not (versions | json if last else versions) <= self._staged:
+        wanted = versions | json if last and not selection.unfinished else versions
+        if chosen and not is_old and not wanted <= self._staged:
             extents = self._truncation.measure(files, single)
             if not finished:
                 self._truncation.check(extents, running=not last)
@@ -156,9 +157,8 @@ class Mirror:
             copies = list_files(draft / MIRROR)
             formats.select(draft / MIRROR, {path: copies[path] for path in single}, origin=self._source)
             # JSON tends to follow its tensors by a moment. What is about newer tensors must stay out.
-            if all(
-                formats.is_own_json(path, now) for path, *_ in formats.versions(now) - formats.versions(files)
-            ):
+            newer = formats.versions(now) - formats.versions(files)
+            if all(formats.is_own_json(path, now) for path, *_ in newer):
                 self._json.refresh(self._split(now)[1])
             self._json.copy_to(draft / MIRROR)
             draft.rename(self._folder.outbox / str(max(step, self._last_step() + 1)))

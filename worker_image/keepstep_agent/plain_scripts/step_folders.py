@@ -23,7 +23,7 @@ _TRAINER_FOLDER = re.compile("checkpoint-[0-9]+")
 # The Trainer writes these before its state.
 _TRAINER_FILE = re.compile(r"(adapter_|pytorch_)?model\b.*|config\.json|(optimizer|scheduler)\.pt")
 _RANDOM_STATE = re.compile(r"rng_state_([0-9]+)\.pth")
-_STEP_NAME = re.compile(r"(?:.*(?:step|epoch|iter|iteration|checkpoint|ckpt)s?[-_=.]?)?([0-9]{1,11})", re.I)
+_STEP_NAME = re.compile(r"(?:.*(?:step|epoch|iter|iteration|checkpoint|ckpt)[-_=.]?)?([0-9]{1,11})", re.I)
 _HEAD_BYTES = 1 << 16
 
 
@@ -210,6 +210,8 @@ def family_of(folder: str) -> str:
 def find(root: Path, files: Files, restored: Collection[str] = ()) -> list[StepFolder]:
     """Oldest first. `restored` are the files that the script has not touched."""
     tops = set(filter(None, (_folder_of(root, path) for path in files)))
+    # A folder that holds other steps is a run's, whatever its name.
+    tops -= {outer for top in tops for outer in _parents(top) if step_in(top) not in (None, step_in(outer))}
     members: dict[str, list[str]] = {}
     families = set(map(family_of, tops))
     for path in files:
@@ -250,7 +252,9 @@ def _folder_of(root: Path, path: str) -> str | None:
         return numbered or parent
     if name == "config.json":  # the Trainer's first file
         return parent if _TRAINER_FOLDER.fullmatch(posixpath.basename(parent)) else None
-    return numbered if numbered and formats.is_tensor_file(root, path) else None
+    # A bare number may as well be a fold or a seed.
+    is_named = numbered and not posixpath.basename(numbered).isdecimal()
+    return numbered if is_named and formats.is_tensor_file(root, path) else None
 
 
 def _parents(path: str) -> Iterator[str]:
