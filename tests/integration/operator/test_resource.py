@@ -134,6 +134,7 @@ def test_defaults_are_filled_in_and_the_template_is_kept_whole(kubectl):
         "parameters": {},
         "roles": {"worker": {"replicas": 1, "gpus": 0, "template": worker["template"]}},
         "restartStrategy": "Handover",
+        "framework": "TensorFlow",
         "suspend": False,
         "tfConfig": "Auto",
     }
