@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import IO
 
 from keepstep.protocol import names
 from keepstep.protocol.folder import LIBRARY, AttemptFolder
 
 TAIL_BYTES = 64 * 1024
+
+_TORCHRUN_FAILED = re.compile(r"failed \(exitcode: (-?[0-9]+)\) local_rank: ([0-9]+)")
+_EXCEPTION = re.compile(r"^(?:\[rank[0-9]+\]: )?([\w.]*(?:Error|Exception)\b.*)", re.MULTILINE)
 
 # By process id, since whichever group looks first reaps for all.
 _unreaped: dict[int, subprocess.Popen[bytes]] = {}
@@ -31,6 +36,16 @@ class LogTail:
 
     def text(self) -> str:
         return self._bytes.decode(errors="replace")
+
+    def torchrun_cause(self) -> str | None:
+        """torchrun exits with 1 whatever has befallen its child, and its summary buries the child's words."""
+        if (failed := _TORCHRUN_FAILED.search(text := self.text())) is None:
+            return None
+        code, errors = int(failed[1]), _EXCEPTION.findall(text[: failed.start()])
+        how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+        return f"torchrun's local rank {failed[2]} {how}" + (
+            f": {errors[-1]}" if errors and code == 1 else "."
+        )
 
 
 class ProcessGroup:
@@ -68,8 +83,29 @@ class ProcessGroup:
             return False
         return True
 
+    def with_offspring(self) -> set[int]:
+        """This group's id, and those of its descendants. torchrun gives each child a session of its own."""
+        children: dict[int, list[tuple[int, int]]] = {}
+        family, groups = [], {self.id}
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with contextlib.suppress(OSError, ValueError):  # gone by now
+                parent, group = map(int, stat.read_bytes().rpartition(b")")[2].split()[1:3])
+                children.setdefault(parent, []).append((int(stat.parent.name), group))
+                family += [int(stat.parent.name)] * (group == self.id)
+        for pid in family:
+            for child, group in children.pop(pid, ()):
+                family.append(child)
+                groups.add(group)
+        return groups
+
+    def kill(self) -> None:
+        """SIGKILL is the one signal that torchrun cannot pass on."""
+        for group in self.with_offspring() if self.send(0) else ():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, signal.SIGKILL)
+
     def close(self) -> None:
-        self.send(signal.SIGKILL)
+        self.kill()
         self._copier.join(timeout=1)  # a daemon that left the group may hold the pipe for ever
 
 
