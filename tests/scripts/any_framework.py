@@ -75,6 +75,10 @@ for stage in range(int(given["stages"])):
         first = first or {"step": step, "weights": digest(trainer.weights())}
         loss, error = trainer.step(batch, lambda: may_die("loss_of"))
         may_die("the loop")
+        if step == 0 and "KEEPSTEP_STANDBY" in os.environ:
+            Path(os.environ["KEEPSTEP_POD_DIR"], "warmed").write_text(str(run.world_size))
+            if given.get("leaves"):
+                break
         if step == int(given["poison"]):
             trainer.scale_weights(np.nan)
         if step % 5 == 4:

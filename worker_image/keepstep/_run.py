@@ -378,4 +378,5 @@ class Run:
 
     def _identity(self, name: str) -> int:
         stage = self._session.stages.current
-        return self._session.regrouping.answer(name, is_in_stage=bool(stage and stage.is_open))
+        is_in_stage = self._session.loop.is_in_body or bool(stage and stage.is_open)
+        return self._session.regrouping.answer(name, is_in_stage=is_in_stage)

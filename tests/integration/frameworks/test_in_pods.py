@@ -25,6 +25,16 @@ def test_a_survivor_keeps_its_process_through_a_kill_and_a_join(new_job, framewo
     job.start(1)
     job.join(2, 1, 2)
     assert job.process_of(1) == survivor
+    assert ((job.pods[2].path / "warmed").exists(), job.pods[2].current.released.exists()) == (True, True)
+    results, calm = job.finish()
+    assert results == calm
+
+
+@pytest.mark.slow
+def test_a_newcomer_that_leaves_its_loop_while_it_warms_up_starts_again(new_job):
+    job = new_job(1, script=SCRIPT, framework="torch", leaves="true")
+    job.join(1, 0, 1)
+    assert ((job.pods[1].path / "warmed").exists(), (job.pods[1].path / "result").exists()) == (True, False)
     results, calm = job.finish()
     assert results == calm
 

@@ -49,7 +49,7 @@ def start(options: Options, backend_class: type[Backend[B]]) -> Session[B]:
         # It would take the first script's checkpoint for its own. Staying at Starting fails the attempt.
         raise RuntimeError("keepstep.init() was called before in this pod: a job runs one script.")
     shutdown = Shutdown(pod, progress)
-    has_peers = membership.size > 1 and not membership.is_evaluator
+    has_peers = membership.size > 1 and not (membership.is_evaluator or membership.is_newcomer)
 
     def tell(error: BaseException) -> None:
         if has_peers and backend_class.collective_class.is_broken_by(error):

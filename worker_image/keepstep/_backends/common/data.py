@@ -114,16 +114,23 @@ class Stream(_Loop):
         self._lap: tuple[Key, int] | None = None
         self._reader: Iterator[Any] = iter(())
         self._drawn, self._last = 0, None
-        if collective.parts > 1 and (first := self._whole(Key(0, 0), 0, 0)) is not None:
-            self.fingerprint = self.digest(self._rows(first, (), slice(SAMPLED)))
+        self._sample = self._whole(Key(0, 0), 0, 0) if collective.parts > 1 else None
+        if self._sample is not None:
+            self.fingerprint = self.digest(self._rows(self._sample, (), slice(SAMPLED)))
             self._lap = None
+
+    def sample_batch(self, collective: Collective) -> Batch:
+        return self._cut(self._sample, ())
 
     def read(self, key: Key, lap: int, start: int) -> Iterator[Batch]:
         for number in count(start):
             if (whole := self._whole(key, lap, number)) is None:
                 return
-            rows = len(whole) if self._collate else _length(whole, "Each batch of data")
-            yield Batch.cut(rows, self._collective, partial(self._rows, whole, (*key, lap, number)))
+            yield self._cut(whole, (*key, lap, number))
+
+    def _cut(self, whole: Any, position: tuple[int, ...]) -> Batch:
+        rows = len(whole) if self._collate else _length(whole, "Each batch of data")
+        return Batch.cut(rows, self._collective, partial(self._rows, whole, position))
 
     def _whole(self, key: Key, lap: int, number: int) -> Any:
         if self._lap != (key, lap) or number < self._drawn - 1:

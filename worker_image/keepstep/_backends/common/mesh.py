@@ -1,7 +1,7 @@
 """A TCP connection between every two processes of a run. It moves bytes, and computes nothing.
 
 A group must be able to lose any member, and be formed again by those that live on. `jax.distributed` cannot:
-it ends every process when one is lost. NCCL notices no loss, and so needs another line beside it anyway.
+it aborts every process when the leader is lost. NCCL notices no loss, and needs another line beside it.
 """
 
 import contextlib

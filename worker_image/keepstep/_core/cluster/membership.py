@@ -67,8 +67,8 @@ class Membership:
 
     @property
     def size(self) -> int:
-        """How many processes train."""
-        return (len(self.trainers) or 1) * self.processes
+        """How many processes train. A newcomer takes itself for the second worker of two."""
+        return (len(self.trainers) or 1 + self.is_newcomer) * self.processes
 
     @property
     def name(self) -> str:

@@ -78,6 +78,10 @@ class Source(ABC):
     def digest(self, data: Any) -> str:
         """Of a batch's data, by which a new process knows it again."""
 
+    def sample_batch(self, collective: Collective) -> Batch:
+        """One of the usual size, which moves nothing on."""
+        return next(self.read(Key(0, 0), 0, 0))
+
     def settle(self, key: Key, laps: int) -> None:  # noqa: B027
         """Leave the script's object as so many laps would have, for whoever reads it next."""
 

@@ -10,6 +10,7 @@ from keepstep._core.arguments import require_whole
 from keepstep._core.backend import Backend, LoopBoundary
 from keepstep._core.checkpoint.codec import Snapshot
 from keepstep._core.errors import RegroupedError
+from keepstep._core.randomness import Purpose
 from keepstep._core.reporting.history import History
 from keepstep._core.reporting.notes import Notes
 from keepstep._core.resuming.plan import Plan
@@ -45,7 +46,7 @@ class Loop:
     _notes: Notes
 
     # While the script is in the body of the loop.
-    _open: _Step | None = None
+    _open: _Step | LoopBoundary | None = None
 
     def steps(
         self,
@@ -71,13 +72,20 @@ class Loop:
         self._scorer.score_stage(state, plan, lambda _: score())
         return iter(())
 
-    def open_step(self, call: str) -> _Step:
+    @property
+    def is_in_body(self) -> bool:
+        return self._open is not None
+
+    def open_step(self, call: str) -> _Step | LoopBoundary:
         if self._open is None:
             raise RuntimeError(f"{call} must be called inside a loop over run.steps.")
         return self._open
 
     def _train(self, state: TrainState, plan: Plan) -> Iterator[tuple[int, Any]]:
-        stage = self._stages.create(state, plan)
+        declared = plan.declaration(state)
+        if self._stages.regrouping.is_newcomer:
+            yield from self._warm_up(state, plan)
+        stage = self._stages.create(state, plan, declared=declared)
         stage.all_hold_the_state = state.is_held_by_all
         if stage.stored:
             self._stages.restore(stage)
@@ -87,6 +95,20 @@ class Loop:
             with contextlib.suppress(RegroupedError):
                 yield from self._one_step(_Step(stage, boundary, stage.rescue(may_share_history=False)))
         stage.finish()
+
+    def _warm_up(self, state: TrainState, plan: Plan) -> Iterator[tuple[int, Any]]:
+        """A newcomer takes step 0 alone, and so compiles while the others train. The restore undoes it."""
+        backend, boundary = self._backend, self._backend.boundary(state)
+        batch = plan.source.sample_batch(backend.collective) if plan.source else None
+        self._open = trial = backend.loop_boundary(boundary, self._notes)
+        backend.enter_stage(lambda _: None)
+        try:
+            yield 0, trial.open(boundary.seeds(Purpose.TRAINING), batch)
+        except GeneratorExit:
+            # The script would go on with weights that are not the run's. An error comes again in the run.
+            self._stages.regrouping.start_again("it has left its loop in the step that it took to warm up", 0)
+        self._open = None
+        backend.leave_stage()
 
     def _one_step(self, step: _Step) -> Iterator[tuple[int, Any]]:
         stage, boundary, rescue = step

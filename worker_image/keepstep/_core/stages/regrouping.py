@@ -10,6 +10,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable
+from typing import NoReturn
 
 from keepstep._core.cluster import standby
 from keepstep._core.cluster.collective import Collective
@@ -21,6 +22,8 @@ from keepstep._core.reporting.progress import ProgressReporter
 from keepstep._core.settings import Settings
 from keepstep.protocol import names
 from keepstep.protocol.folder import AttemptFolder, read_assignment
+
+_FOLLOWER_ENDED = "its process for another GPU has ended"
 
 
 class Regrouping:
@@ -50,7 +53,7 @@ class Regrouping:
         return not self._settings.membership.process
 
     def answer(self, name: str, *, is_in_stage: bool) -> int:
-        if self.is_newcomer and name != "is_leader":
+        if self.is_newcomer and name != "is_leader" and not is_in_stage:
             self._answers[name] = -1  # nobody knows it yet
             self.join_if_new()
         value = self._place(self._settings.membership)[name]
@@ -78,9 +81,18 @@ class Regrouping:
     def join_if_new(self) -> None:
         if self.is_newcomer and (pod := self._settings.pod) and (group := self._collective.group):
             group.leave()
-            if self._followers.have_come() and self._speaks_for_pod:
+            if not self._followers.have_come():
+                self.start_again(_FOLLOWER_ENDED, 0)
+            if self._speaks_for_pod:
                 pod.waiting.touch()
             self._enter(standby.wait_for_release(pod), None)
+
+    def start_again(self, why: str, code: int) -> NoReturn:
+        """Before its release, only code 0 tells the launcher that a newcomer has not crashed."""
+        warn(f"The script starts again, since {why}.")
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()
+        os._exit(code)
 
     def _enter(self, folder: AttemptFolder, step: int | None, *, may_lead: bool = True) -> None:
         membership, group = Membership.from_environment(), self._collective.group
@@ -95,13 +107,10 @@ class Regrouping:
             resumed = standby.resumed_step(folder)
             is_sound = resumed > 0 if step is None else resumed == step
             why = not is_sound and f"the attempt begins at step {resumed}"
-        if why := why or (not self._followers.have_come() and "its process for another GPU has ended"):
-            warn(f"The script starts again, since {why}.")
+        if why := why or (not self._followers.have_come() and _FOLLOWER_ENDED):
             if self._speaks_for_pod:
                 folder.waiting.unlink(missing_ok=True)
-            with contextlib.suppress(OSError, ValueError):
-                sys.stdout.flush()
-            os._exit(names.EXIT_STOPPED)
+            self.start_again(str(why), names.EXIT_STOPPED)
         if self._speaks_for_pod:
             folder.waiting.touch()
         self._settings.pod, self._settings.membership = folder, membership
