@@ -82,7 +82,10 @@ def test_no_way_to_a_python_gets_advice(tmp_path, system, arguments, advice):
 )
 def test_where_the_tests_run_and_what_they_install(tmp_path, system, apt, container, tensorflow):
     plan = Machine(tmp_path, system, **{"apt-get": ""} if apt else {}).make("--dry-run", "test").stdout
-    assert (".ci/in-container test-off-cluster" in plan, ",tensorflow]" in plan) == (container, tensorflow)
+    assert (".ci/in-container test-off-cluster" in plan, ",tensorflow,torch,jax,models]" in plan) == (
+        container,
+        tensorflow,
+    )
     assert ("--output-sync" in plan) != container  # the make of macOS does not know it
     assert 'pytest -m "not slow" tests/e2e' in plan
 

@@ -1,14 +1,20 @@
 """Scripts in the manner of each framework's guides end with the same bits, whatever befalls them."""
 
 import json
+import os
 import signal
+import subprocess
+import sys
 from functools import partial
 
 import pytest
 
 from keepstep.protocol.folder import saved_checkpoints
 from keepstep.protocol.names import EXIT_STOPPED, PROCESSES
-from tests.workers import run_workers
+from keepstep_client.standalone.drill import run_drill
+from keepstep_client.standalone.processes import Shape
+from tests import fork_server
+from tests.workers import SCRIPTS, result_in, run_workers
 
 QUICK = {
     "torch": ["language_model", "mixed_precision", "convolutions", "gradual_thaw"],
@@ -125,3 +131,21 @@ def test_a_worker_fails_when_its_second_process_does(tmp_path):
         True,
         True,
     )
+
+
+@pytest.mark.slow
+def test_a_loop_with_distributed_data_parallel_passes_the_drill(monkeypatch):
+    monkeypatch.setenv("KEEPSTEP_PARAM_RECIPE", "data_parallel")
+    monkeypatch.setenv("KEEPSTEP_PARAM_SHARDS", "0")
+    verdict = run_drill(fork_server.command(SCRIPTS / "torch_recipes.py", 0, "torch"), Shape(2), print)
+    assert verdict.identical, verdict.message
+
+
+@pytest.mark.slow
+def test_a_script_that_is_started_by_hand_may_have_several_processes(tmp_path):
+    given = {"KEEPSTEP_PARAM_RECIPE": "buffers", "KEEPSTEP_PARAM_SHARDS": "3", PROCESSES: "2"}
+    environment = {**os.environ, **given, "KEEPSTEP_CHECKPOINT_DIR": str(tmp_path / "run")}
+    output = subprocess.check_output(
+        [sys.executable, SCRIPTS / "torch_recipes.py"], env=environment, text=True
+    )
+    assert result_in(output) == training("torch", "buffers")(tmp_path / "calm", 1).result

@@ -1,10 +1,13 @@
 """JAX's back end in one process, against plain JAX."""
 
+import contextlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 
 import keepstep
 from keepstep._backends.jax import private
@@ -59,26 +62,62 @@ def test_a_function_that_is_not_compiled_sees_what_it_closes_over_now(restart):
     assert state["w"] == 4
 
 
-def test_a_loop_that_never_reads_its_state_fails_in_its_first_attempt(restart):
-    run, params = restart(shards=2), {"w": jnp.ones(3)}
+@pytest.mark.parametrize("ones", [jnp.ones, np.ones])
+def test_a_loop_that_never_reads_its_state_fails_in_its_first_attempt(restart, ones):
+    run, params = restart(shards=2), {"w": ones(3)}
     with pytest.raises(RefusedError, match="an array from before the loop"):
         [run.value_and_grad(loss_of, params, batch) for batch in steps(run, {"params": params})]
 
 
-@pytest.mark.parametrize("changes_its_key", [True, False])
-def test_a_loop_that_never_assigns_to_its_state_fails(restart, changes_its_key):
+@pytest.mark.parametrize("asks_for_gradients", [True, False])
+def test_a_loop_that_never_assigns_to_its_state_fails(restart, asks_for_gradients):
     run, state = restart(shards=2), {"params": {"w": jnp.ones(3)}, "key": jax.random.key(0)}
 
     def loop():
         params = None
         for batch in steps(run, state):
             params = params or state["params"]
-            params = run.value_and_grad(loss_of, params, batch)[1] if changes_its_key else params
-            if changes_its_key:
-                state["key"] = jax.random.split(state["key"])[0]
+            params = run.value_and_grad(loss_of, params, batch)[1] if asks_for_gradients else params
+            state["key"] = jax.random.split(state["key"])[0]
 
-    with pytest.raises(RefusedError, match="does not store it" if changes_its_key else "changed no array"):
+    with pytest.raises(
+        RefusedError, match="does not store it" if asks_for_gradients else "changed no weight"
+    ):
         loop()
+
+
+def test_logits_are_not_averaged_over_the_shards(restart):
+    run, state = restart(shards=2), {"w": jnp.ones(3)}
+    with pytest.raises(TypeError, match="cannot have a row for each example"):
+        [
+            run.value_and_grad(lambda w, x: (w.sum(), x * w), state["w"], x, has_aux=True)
+            for x in steps(run, state)
+        ]
+
+
+def test_weak_and_numpy_arrays_come_back_as_such(restart):
+    def run_for(count):
+        state = {"rate": 0.1, "buffer": np.zeros(3, "float32"), "w": jnp.ones(())}
+        for step, _ in restart().steps(count, state=state):
+            state["rate"], state["w"], state["buffer"][step] = jnp.asarray(state["rate"]), state["w"] + 1, 1
+        return state
+
+    run_for(1)
+    assert ((state := run_for(2))["rate"].weak_type, state["buffer"].tolist()) == (True, [1, 1, 0])
+
+
+@pytest.mark.parametrize("compile", [lambda each: each, nnx.jit, jax.jit])
+def test_an_nnx_module_moves_its_statistics_and_its_streams(restart, compile):
+    run, rngs = restart(shards=2, deterministic=True), nnx.Rngs(0)
+    model = nnx.Sequential(nnx.BatchNorm(3, momentum=0.5, rngs=rngs), nnx.Dropout(0.5, rngs=rngs))
+    squares = compile(lambda model, x: (model(x) ** 2).mean())
+    with pytest.raises(TypeError, match=r"Use nnx\.jit") if compile is jax.jit else contextlib.nullcontext():
+        for _, batch in run.steps(1, data=X + 4, batch_size=14, state={"model": model}):
+            gradients = run.value_and_grad(squares, model, batch)[1]
+            model.eval()
+        np.testing.assert_allclose(model.layers[0].mean[...], (X + 4).mean(0) / 2, rtol=1e-5)
+        assert (len(jax.tree.leaves(gradients)), model.layers[1].rngs.count[...]) == (2, 1)
+        assert run._session.stages.record.inexact
 
 
 def test_a_tree_that_grows_is_refused_before_a_restart_needs_it(restart):

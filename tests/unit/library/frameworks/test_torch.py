@@ -112,11 +112,117 @@ def test_an_edited_rate_is_taken_up_and_said(restart, capsys):
     assert "script was changed" in doubt_of(run)
 
 
-def test_a_schedule_can_be_made_longer(restart):
-    for steps in (2, 4):
-        model, optimizer = linear(run := restart())
-        train(run, model, optimizer, steps, scheduler := lr_scheduler.CosineAnnealingLR(optimizer, 2 * steps))
-    assert (scheduler.T_max, scheduler.last_epoch) == (8, 4)
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        lambda optimizer, steps: lr_scheduler.CosineAnnealingLR(optimizer, steps + steps // 8),
+        lambda optimizer, steps: lr_scheduler.LinearLR(optimizer, 1 / steps, total_iters=2),
+        lambda optimizer, steps: lr_scheduler.OneCycleLR(optimizer, 0.1, 2 * steps),
+        lambda optimizer, steps: lr_scheduler.ChainedScheduler([lr_scheduler.StepLR(optimizer, steps // 4)]),
+        lambda optimizer, steps: lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / (steps + 1)),
+    ],
+)
+def test_an_edited_schedule_goes_on_from_where_it_would_be(restart, schedule):
+    def run_for(steps, **options):
+        model, optimizer = linear(run := restart(deterministic=True, **options))
+        train(run, model, optimizer, steps, schedule(optimizer, steps))
+        return optimizer.param_groups[0]["lr"], optimizer.param_groups[0]["momentum"], bool(doubt_of(run))
+
+    run_for(4)
+    assert run_for(8) == (*run_for(8, checkpoints=False)[:2], True)
+
+
+def test_what_a_dict_holds_is_refilled_unless_the_loop_has_replaced_it(restart):
+    def run_for(steps, **options):
+        model, mean, losses = nn.Linear(1, 1), torch.zeros(()), []
+        nn.init.zeros_(model.bias)
+        kept = {"mean": mean, "of": {"losses": losses}, "best": model.bias.detach()}
+        for step, _ in restart(**options).steps(steps, state={"model": model, "kept": kept}):
+            model.bias.data += 1
+            mean.lerp_(model.bias.detach()[0], 0.5)
+            losses.append(step)
+            kept["best"] = kept["best"] if step else model.bias.detach().clone()
+        return model.bias.item(), mean.item(), losses, kept["best"].item()
+
+    run_for(2)
+    assert run_for(3) == run_for(3, checkpoints=False) == (3, 2.125, [0, 1, 2], 1)
+
+
+@pytest.mark.parametrize(("size", "start"), [(1, torch.inf), (1 << 15, 9.0)])
+def test_a_buffer_is_averaged_however_it_is_changed(restart, size, start):
+    run = restart(shards=2)
+    model = linear(run)[0]
+    model.register_buffer("least", torch.full([size], start, device=run.device))
+
+    def loss_of(shard):
+        model.least.data.clamp_(max=shard.min())
+        return model(shard).mean()
+
+    for _, batch in run.steps(
+        1, data=torch.tensor([[1.0] * 3, [2.0] * 3]), batch_size=2, state={"model": model}
+    ):
+        run.backward(loss_of, batch)
+    assert model.least.unique().tolist() == [1.5]
+
+
+def test_each_stage_has_another_order(restart):
+    run, loader = restart(), data.DataLoader(range(9), 9, sampler=data.DistributedSampler(range(9), 1, 0))
+    first, second = (
+        [each.tolist() for _, each in run.steps(1, data=loader, state={"none": {}})] for _ in "ab"
+    )
+    assert first != second
+
+
+def test_a_packed_sequence_is_moved_whole(restart):
+    loader = data.DataLoader([X[:2], X[:1]], 2, collate_fn=nn.utils.rnn.pack_sequence)
+    ((_, batch),) = restart().steps(1, data=loader, state={"none": {}})
+    assert (batch.batch_sizes.tolist(), batch.batch_sizes.is_cpu) == ([2, 1], True)
+
+
+def test_a_resumed_step_has_logged_only_its_own_numbers(restart):
+    for _ in (run := restart()).steps(1, state={"none": {}}):
+        run.log({"rare": 1})
+    assert restart()._session.history.latest() == {}
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda model, other, schedule: other.bias.data.add_(1), r"a parameter of the shape [2]"),
+        (lambda model, other, schedule: model.cache.add_(1), "model/cache, a buffer with persistent=False"),
+        (lambda model, other, schedule: schedule.step(), "a ExponentialLR"),
+    ],
+)
+def test_what_else_the_loop_changes_is_noticed(restart, change, words):
+    model, optimizer = linear(run := restart(deterministic=True))
+    model.register_buffer("cache", torch.zeros(1), persistent=False)
+    other, second = nn.Linear(1, 2), lr_scheduler.ExponentialLR(optimizer, 0.5)
+    for _ in run.steps(
+        3, state={"model": model, "optimizer": optimizer, "first": lr_scheduler.StepLR(optimizer, 1)}
+    ):
+        optimizer.step()
+        change(model, other, second)
+    assert words in doubt_of(run)
+
+
+def test_assigning_to_the_state_is_refused(restart):
+    state = {"mean": torch.zeros(())}
+    with pytest.raises(RefusedError, match=r"has assigned to state\['mean'\]"):
+        [state.update(mean=state["mean"] + 1) for _ in restart().steps(1, state=state)]
+
+
+@pytest.mark.slow
+def test_a_model_of_hugging_face_with_compiled_blocks_is_exported_and_loaded(restart, tmp_path):
+    import transformers
+
+    shape = transformers.ViTConfig(
+        hidden_size=4, num_hidden_layers=1, num_attention_heads=1, intermediate_size=4
+    )
+    model, other = transformers.ViTModel(shape), transformers.ViTModel(shape)
+    model.embeddings = torch.compile(model.embeddings)
+    restart().export(model)
+    keepstep.load(tmp_path / "model", into=other)
+    assert all(map(torch.equal, model.parameters(), other.parameters()))
 
 
 @pytest.mark.parametrize(
@@ -162,7 +268,7 @@ def test_what_is_left_out_of_state_is_noticed(restart, missing):
     scheduler = state["scheduler"]
     del state[missing]
     train(run, model, optimizer, 4, scheduler, state)
-    assert {"optimizer": "SGD", "scheduler": "StepLR"}[missing] + " that is not in state" in doubt_of(run)
+    assert {"optimizer": "(SGD)", "scheduler": "StepLR"}[missing] + " that is not in state" in doubt_of(run)
 
 
 @pytest.mark.parametrize("has_optimizer", [True, False])
@@ -273,10 +379,21 @@ def test_load_asks_which_of_two_models_is_meant(restart, tmp_path):
     assert torch.equal(keepstep.load(tmp_path, name="critic")["bias"], models["critic"].bias)
 
 
-def test_compiled_steps_on_several_shapes_are_not_exact(restart):
-    model, optimizer = linear(run := restart(shards=4, deterministic=True))
-    train(run, torch.compile(model, backend="eager"), optimizer, 1)
-    assert "the batches differ in shape" in doubt_of(run)
+@pytest.mark.parametrize(("lengths", "is_exact"), [((2, 3, 4, 5), True), ((2, 3, 4, 5, 6), False)])
+def test_a_few_shapes_are_each_compiled_by_themselves(restart, lengths, is_exact):
+    torch.compiler.reset()
+    run, compiled = restart(deterministic=True), []
+
+    def note(graph, inputs):
+        compiled.append(any(isinstance(each, torch.SymInt) for each in inputs))
+        return graph
+
+    model = torch.compile(linear(run)[0], backend=note)
+    for _, batch in run.steps(
+        len(lengths), data=lambda: (X[:each] for each in lengths), state={"model": model}
+    ):
+        run.backward(lambda shard: model(shard).mean(), batch)
+    assert (compiled[:4], "the batches differ in shape" not in doubt_of(run)) == ([False] * 4, is_exact)
 
 
 def test_the_private_names_still_mean_what_they_did():
@@ -284,9 +401,15 @@ def test_the_private_names_still_mean_what_they_did():
     layer.register_buffer("cache", X.clone(), persistent=False)
     assert (private.is_normalization(layer), private.is_normalization(nn.Tanh())) == (True, False)
     assert private.stored_buffers(layer) == ["running_mean", "running_var", "num_batches_tracked"]
-    before = private.version_of(private.buffer_of(layer, "cache"))
-    private.copy_each([layer.cache], private.unflatten(private.flatten([2 * X]), [X]))
-    assert (torch.equal(layer.cache, 2 * X), private.version_of(layer.cache) > before) == (True, True)
+    private.copy_each([private.buffer_of(layer, "cache")], private.unflatten(private.flatten([2 * X]), [X]))
+    assert torch.equal(layer.cache, 2 * X)
+    chained = lr_scheduler.ChainedScheduler(
+        [inner := lr_scheduler.StepLR(torch.optim.SGD(layer.parameters()), 1)]
+    )
+    assert (private.parts_of(chained), private.stored_parts(chained.state_dict())) == (
+        [inner],
+        [inner.state_dict()],
+    )
     assert list(dict(torch.compile(layer).named_children())) == [private.COMPILED]
 
 

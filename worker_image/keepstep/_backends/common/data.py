@@ -106,7 +106,7 @@ class Stream(_Loop):
         collective: Collective,
         habits: Habits,
     ) -> None:
-        """`begin` is given a lap's number. It yields global batches, which with `collate` are lists."""
+        """`begin` gets another number for each lap. It yields global batches, with `collate` as lists."""
         super().__init__(habits)
         self._begin, self._collate, self._collective = begin, collate, collective
         self.identity = {"stream": True, **identity}
@@ -135,7 +135,7 @@ class Stream(_Loop):
     def _whole(self, key: Key, lap: int, number: int) -> Any:
         if self._lap != (key, lap) or number < self._drawn - 1:
             self._habits.reseed(Purpose.NEW_LAP, *key, lap)
-            self._lap, self._reader, self._drawn = (key, lap), iter(self._begin(lap)), 0
+            self._lap, self._reader, self._drawn = (key, lap), iter(self._begin(key.origin + lap)), 0
         while self._drawn <= number:
             self._habits.reseed(Purpose.LOADING, *key, lap, self._drawn)
             self._last, self._drawn = next(self._reader, None), self._drawn + 1

@@ -18,7 +18,8 @@ def mapped(function: Callable[[Any], Any], nest: Any) -> Any:
             return items
         (nest := copy.copy(nest)).update(items)
         return nest
-    if isinstance(nest, tuple) or (isinstance(nest, list) and not _has_rows(nest)):
+    is_tuple = isinstance(nest, tuple) and not hasattr(nest, "to")  # a PackedSequence moves itself
+    if is_tuple or (isinstance(nest, list) and not _has_rows(nest)):
         parts = [mapped(function, each) for each in nest]
         return type(nest)(*parts) if hasattr(nest, "_fields") else type(nest)(parts)
     if dataclasses.is_dataclass(nest) and not isinstance(nest, type):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +82,11 @@ class JaxBackend(LocalBackend):
 
     def state(self, objects: Mapping[str, Any]) -> State:
         _require_alone()
-        return State(objects)
+        self._state = State(objects)
+        return self._state
+
+    def enter_stage(self, on_doubt: Callable[[str], None]) -> None:
+        self._state.on_doubt = on_doubt
 
     def loop_boundary(self, boundary: Boundary, notes: Notes) -> JaxSteps:
         assert isinstance(boundary.state, State)

@@ -1,7 +1,8 @@
 """The dict of pytrees that a JAX loop assigns to, as named tensors and plain values."""
 
-from collections.abc import Collection, Mapping, MutableMapping
+from collections.abc import Callable, Collection, Mapping, MutableMapping
 from typing import Any
+from weakref import WeakValueDictionary
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from keepstep._core import randomness
 from keepstep._core.checkpoint.codec import Tensors
 from keepstep._core.errors import UnsupportedError
 from keepstep._core.state.declaration import Declaration, Part
+from keepstep._core.state.in_place import Contents
 from keepstep._core.state.train_state import keeps_own_state
 from keepstep._core.state.values import Values, is_array_key
 
@@ -25,6 +27,9 @@ class State(LocalState):
         if not isinstance(objects, MutableMapping):
             raise TypeError('state must be a dict that the loop assigns to, like {"params": params}.')
         self._objects = objects
+        # NumPy's arrays cannot be deleted.
+        self._given_up: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        self.on_doubt: Callable[[str], None] = lambda _: None
         super().__init__(objects, VALUES)
         self._take_over()
 
@@ -36,7 +41,9 @@ class State(LocalState):
                 plain[name] = each
             elif _is_tree(each):
                 self._trees.append(name)
-                plain[f"{name}/leaves"] = _OtherLeaves(self._objects, name)
+                plain[f"{name}/leaves"] = _OtherLeaves(
+                    self._objects, name, lambda doubt: self.on_doubt(doubt)
+                )
             elif not isinstance(each, randomness.GENERATORS):
                 plain[name] = _Entry(self._objects, name)
         return plain
@@ -97,20 +104,25 @@ class State(LocalState):
         A restart puts new arrays into the dict. A script that went on with those from before the loop would
         then silently begin again. This way it fails at its first step, and in its first attempt.
         """
-        arrays = {key: each for key, each in self.leaves().items() if isinstance(each, jax.Array)}
-        if foreign := next((key for key, x in arrays.items() if not raw(x).is_fully_addressable), None):
-            raise UnsupportedError(f"{foreign} {SHARDED}")
-        # An NNX object stays the same object, so no script can hold on to an older one.
-        kept = {name for name in self._trees if trees.is_mutable(self._objects[name])}
-        shared = {id(each) for key, each in arrays.items() if key.partition("/")[0] in kept}
-        given = {key: each for key, each in arrays.items() if key.partition("/")[0] not in kept}
-        self._replace(jax.block_until_ready(_copied(given)))
-        for each in (each for each in given.values() if id(each) not in shared and not each.is_deleted()):
-            each.delete()
+        arrays = {key: each for key, each in self.leaves().items() if trees.is_array(each)}
+        for key in (key for key, x in arrays.items() if not getattr(raw(x), "is_fully_addressable", True)):
+            raise UnsupportedError(f"{key} {SHARDED}")
+        self._replace(jax.block_until_ready(_copied(arrays)))
+        for each in arrays.values():
+            if isinstance(each, np.ndarray):
+                each.flags.writeable, self._given_up[id(each)] = False, each
+            elif not each.is_deleted():
+                each.delete()
+
+    def has_given_up(self, leaf: Any) -> bool:
+        """Whether it is an array from before the loop."""
+        return bool(leaf.is_deleted()) if isinstance(leaf, jax.Array) else id(leaf) in self._given_up
 
 
 def _copied(arrays: Mapping[str, Any]) -> Any:
     def copy(each: Any) -> Any:
+        if isinstance(each, np.ndarray):
+            return each.copy()
         return (
             trees.like(each, np.asarray(raw(each))) if is_key(each) else jax.device_put(each, may_alias=False)
         )
@@ -134,32 +146,42 @@ class _Entry:
     """A number, or a list or dict that is refilled in place."""
 
     def __init__(self, objects: MutableMapping[str, Any], name: str) -> None:
-        self._objects, self._name = objects, name
+        self._objects, self._name, self._contents = objects, name, Contents(objects[name], CODEC)
 
     def state_dict(self) -> Any:
-        return self._objects[self._name]
+        value = self._objects[self._name]
+        weak = [at for at, each in enumerate(jax.tree.leaves(value)) if getattr(each, "weak_type", False)]
+        return {"value": value, "kept": self._contents.kept(value), "weak": weak}
 
     def load_state_dict(self, stored: Any) -> None:
-        own = self._objects[self._name]
-        if type(own) is type(stored) and isinstance(own, (dict, list)):
-            own.clear()
-            own.update(stored) if isinstance(own, dict) else own.extend(stored)
-        else:
-            self._objects[self._name] = stored
+        value = stored["value"]
+        if weak := set(stored["weak"]):
+            leaves, structure = jax.tree.flatten(value)
+            value = structure.unflatten(
+                private.as_weak(x) if at in weak else x for at, x in enumerate(leaves)
+            )
+        self._objects[self._name] = self._contents.refilled(value, stored["kept"])
 
 
-class _OtherLeaves(_Entry):
-    """Of a tree: its Python values, and the arrays whose kind decides how JAX computes with them."""
+class _OtherLeaves:
+    """Of a tree: its Python values, and what kind each array is, which decides how JAX computes with it."""
+
+    def __init__(self, objects: MutableMapping[str, Any], name: str, on_doubt: Callable[[str], None]) -> None:
+        self._objects, self._name, self._on_doubt = objects, name, on_doubt
+        self._attributes = trees.attributes_of(objects[name])
 
     def state_dict(self) -> Any:
-        leaves = trees.leaves_of(self._objects[self._name])
+        leaves = trees.leaves_of(tree := self._objects[self._name])
+        if trees.attributes_of(tree) != self._attributes:
+            self._on_doubt(f"The loop has changed attributes of state[{self._name!r}], as eval() does.")
         return {
             "values": {path: x for path, x in leaves.items() if not (trees.is_array(x) or callable(x))},
             "weak": [path for path, each in leaves.items() if getattr(each, "weak_type", False)],
+            "numpy": [path for path, each in leaves.items() if isinstance(each, np.ndarray)],
         }
 
     def load_state_dict(self, stored: Any) -> None:
-        tree = self._objects[self._name]
-        leaves = trees.leaves_of(tree)
+        leaves = trees.leaves_of(tree := self._objects[self._name])
         weak = {path: private.as_weak(leaves[path]) for path in stored["weak"]}
-        self._objects[self._name] = trees.replaced(tree, stored["values"] | weak)
+        on_host = {path: np.array(leaves[path]) for path in stored["numpy"]}
+        self._objects[self._name] = trees.replaced(tree, stored["values"] | weak | on_host)

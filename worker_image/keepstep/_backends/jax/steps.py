@@ -11,6 +11,7 @@ import numpy as np
 from keepstep._backends.common import nests
 from keepstep._backends.common.collective import MeshCollective
 from keepstep._backends.common.steps import Steps
+from keepstep._backends.jax import nnx, trees
 from keepstep._backends.jax.codec import is_key, raw
 from keepstep._backends.jax.state import State
 from keepstep._core.cluster.tree import TreeSum
@@ -30,7 +31,7 @@ class JaxSteps(Steps):
     def __init__(self, state: State, collective: MeshCollective) -> None:
         super().__init__(state, collective)
         # Until the checks after the first steps have passed.
-        self._first: dict[str, Any] = state.leaves()
+        self._first: dict[str, Any] = state.weights() or state.leaves()
         # The keys of the leaves that were differentiated in the first step.
         self._trained: set[str] = set()
         # A GPU adds as NumPy does. XLA on a CPU takes the smallest numbers for zero.
@@ -39,13 +40,15 @@ class JaxSteps(Steps):
     def close(self, vote: int) -> Sequence[float]:
         if self._steps == 2:
             if self._first and not self._has_assigned(self._first):
-                raise UnsupportedError(f"Two steps have changed no array in state. {_READ_FROM_STATE}")
+                raise UnsupportedError(f"Two steps have changed no weight in state. {_READ_FROM_STATE}")
             self._first = {}
         return super().close(vote)
 
     def value_and_grad(
         self, loss_of: Callable[..., Any], variables: Any, batch: Any, more: Sequence[Any], has_aux: bool
     ) -> tuple[Any, Any]:
+        if trees.is_mutable(variables):
+            return nnx.value_and_grad(self.value_and_grad, loss_of, variables, batch, more, has_aux)
         self._require_from_state(variables, more)
         is_jitted = isinstance(loss_of, jax.stages.Wrapped)
         compute = _compiled(loss_of, has_aux) if is_jitted else partial(_of_shard, loss_of, has_aux)
@@ -56,9 +59,10 @@ class JaxSteps(Steps):
                 variables, self._on_device(shard.data), tuple(more), number, weight
             )
             forms.add(form := _form_of(result))
-            if len(forms) > 1:
+            if len(forms) > 1 or (self._is_check_due and self._has_rows(result, shard.data, more)):
                 raise TypeError(
-                    "What loss_of returns beside the loss is averaged, so it must have one shape."
+                    "What loss_of returns beside the loss is averaged over the shards, so it cannot have a "
+                    "row for each example, as logits do. Return the metric that you compute from them."
                 )
             # A key cannot be averaged, so the first shard's goes on.
             weights = [shard.number == 0 if of_keys else shard.weight for _, of_keys in _groups(form[1])]
@@ -80,6 +84,13 @@ class JaxSteps(Steps):
 
         return nests.mapped(move, data)
 
+    def _has_rows(self, result: Any, data: Any, more: Any) -> bool:
+        """A collection that was passed in may have as many by chance."""
+        rows = {each.shape[:1] for each in nests.leaves(data) if nests.is_array(each)} - {(), (1,)}
+        given = {getattr(each, "shape", ()) for each in jax.tree.leaves((more, self._state.leaves()))}
+        shapes = {each.shape for each in jax.tree.leaves(result)} - given
+        return self._collective.parts > 1 and any(each[:1] in rows for each in shapes)
+
     def _has_assigned(self, keys: Any) -> bool:
         now = self._state.leaves()
         return any(now.get(key) is not self._first[key] for key in keys)
@@ -87,12 +98,14 @@ class JaxSteps(Steps):
     def _require_from_state(self, variables: Any, more: Any) -> None:
         if not self._first:
             return
-        if any(isinstance(x, jax.Array) and x.is_deleted() for x in jax.tree.leaves((variables, more))):
+        if any(map(self._state.has_given_up, jax.tree.leaves((variables, more)))):
             raise UnsupportedError(
                 f"value_and_grad was given an array from before the loop. {_READ_FROM_STATE}"
             )
         given = set(map(id, jax.tree.leaves(variables)))
-        found = {key for key, each in self._state.leaves().items() if id(each) in given}
+        found = {
+            key for key, each in self._state.leaves().items() if id(each) in given and key in self._first
+        }
         if self._steps == 1:
             self._trained |= found
         elif self._trained and not found and not self._has_assigned(self._trained):

@@ -20,6 +20,11 @@ def is_mutable(tree: Any) -> bool:
     return nnx is not None and isinstance(tree, getattr(nnx, "Pytree", None) or nnx.Object)
 
 
+def attributes_of(tree: Any) -> Any:
+    """What an NNX object has besides its variables, and a checkpoint has not."""
+    return sys.modules["flax.nnx"].graphdef(tree) if is_mutable(tree) else None
+
+
 def leaves_of(tree: Any) -> dict[str, Any]:
     """By their paths, such as "Dense_0.kernel"."""
     found = jax.tree.leaves_with_path(_pure(tree))

@@ -130,7 +130,9 @@ class TorchBackend(LocalBackend):
     def _write_model(self, model: Any, folder: Path) -> None:
         """A model of Hugging Face's is written its own way, which `from_pretrained` reads."""
         if hasattr(inner := modules.unwrapped(model), "save_pretrained"):
-            inner.save_pretrained(folder)
+            # It would keep the names that `torch.compile` gives to a model's blocks.
+            weights = {key: each.detach() for key, each in self._weights_of(model).items()}
+            inner.save_pretrained(folder, state_dict=weights)
         else:
             super()._write_model(model, folder)
 

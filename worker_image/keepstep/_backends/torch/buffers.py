@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from keepstep._backends.torch import private
+from keepstep._backends.torch.codec import as_bytes
 from keepstep._backends.torch.flat import Flat
 from keepstep._backends.torch.modules import Module
 
@@ -21,8 +22,6 @@ class Buffers:
     def __init__(self, modules: Sequence[Module]) -> None:
         layers = {layer: prefix for each in modules for prefix, layer in each.layers()}
         self._places = {layers[x] + name: (x, name) for x in layers for name in private.stored_buffers(x)}
-        # For each of the larger ones: the tensor and its version when it was last looked at, and a copy.
-        self._watched: dict[str, tuple[Any, int, Any]] = {}
         self._summed = [
             key
             for key, (layer, _) in self._places.items()
@@ -34,20 +33,24 @@ class Buffers:
         tensors = list(map(self._get, self._summed))
         self._flat = Flat(tensors)
         self._start = [each.clone() for each in self._flat.join(tensors)]
-        for key in filter(self._has_changed, self._large):
-            self._watch(key, self._get(key).clone())
+        self._kept = [self._get(key).clone() for key in self._large]
 
-    def take_back(self, weight: float) -> tuple[Any, list[Any]]:
-        """After a shard. Returns which of the larger ones it has changed, and what it added to the others."""
-        changed = np.array(list(map(self._has_changed, self._large)), np.float32)
-        for key in (key for key, has_changed in zip(self._large, changed, strict=True) if has_changed):
-            self._get(key).copy_(before := self._watched[key][2])
-            self._watch(key, before)
+    def take_back(self, weight: float) -> list[Any]:
+        """After a shard. Returns what it has added."""
         tensors = list(map(self._get, self._summed))
         pairs = zip(self._flat.join(tensors), self._start, strict=True)
-        added = [torch.where(now == start, 0, (_wide(now) - _wide(start)) * weight) for now, start in pairs]
+        added = [torch.where(now == start, 0, (_wide(now) - _base(start)) * weight) for now, start in pairs]
         self._flat.copy(self._start, tensors)
-        return changed, added
+        return added
+
+    def undo_surprises(self, *, is_last: bool) -> Any:
+        """Returns which of the larger ones have changed. It looks only after the last shard."""
+        changed = np.zeros(len(self._large), np.float32)
+        for place, (key, before) in enumerate(zip(self._large, self._kept, strict=True) if is_last else ()):
+            if not torch.equal(as_bytes(self._get(key)), as_bytes(before)):
+                changed[place] = 1
+                self._get(key).copy_(before)
+        return changed
 
     def include(self, changed: Any) -> list[str]:
         """Returns those that the sum has lacked, which must then be made again."""
@@ -57,7 +60,7 @@ class Buffers:
 
     def add(self, added: Sequence[Any]) -> None:
         def moved(start: Any, change: Any) -> Any:
-            value = _wide(start) + change
+            value = _base(start) + change
             is_whole = not (start.is_floating_point() or start.is_complex())
             return torch.where(change == 0, start, (value.round() if is_whole else value).to(start.dtype))
 
@@ -67,13 +70,11 @@ class Buffers:
     def _get(self, key: str) -> Any:
         return private.buffer_of(*self._places[key])
 
-    def _watch(self, key: str, copy: Any) -> None:
-        self._watched[key] = self._get(key), private.version_of(self._get(key)), copy
-
-    def _has_changed(self, key: str) -> bool:
-        tensor, version, _ = self._watched.get(key, (None, 0, None))
-        return self._get(key) is not tensor or private.version_of(tensor) != version
-
 
 def _wide(tensor: Any) -> Any:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float64))
+
+
+def _base(start: Any) -> Any:
+    """What changes are counted from. A running minimum may begin at infinity."""
+    return torch.where(start.isfinite(), _wide(start), 0)

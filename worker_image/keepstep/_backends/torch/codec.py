@@ -33,6 +33,13 @@ class TorchCodec(SafetensorsCodec):
     def on_device(self, tensor: Any) -> Any:
         return tensor.to(self._device)
 
+    def refill(self, own: Any, stored: Any) -> bool:
+        if not (torch.is_tensor(own) and torch.is_tensor(stored)):
+            return super().refill(own, stored)
+        if fits := self.describe(own) == self.describe(stored):
+            own.detach().copy_(stored)
+        return fits
+
     def lasting(self, tensors: Tensors) -> Tensors:
         copies = {id(each): each.detach().to("cpu", copy=True) for each in set(tensors.values())}
         return {key: copies[id(each)] for key, each in tensors.items()}
@@ -47,7 +54,7 @@ class TorchCodec(SafetensorsCodec):
     def checksum(self, tensors: Iterable[Any]) -> int:
         """A GPU's tensors stay there, since copying them all would take longer than many steps."""
         total, sums = 0, []
-        for each in map(_as_bytes, tensors):
+        for each in map(as_bytes, tensors):
             if each.is_cpu:
                 total = zlib.crc32(each.numpy(), total)
             else:
@@ -96,6 +103,6 @@ def _dense(tensor: Any) -> Any:
     return tensor.detach() if tensor.layout == torch.strided else tensor.detach().to_dense()
 
 
-def _as_bytes(tensor: Any) -> Any:
+def as_bytes(tensor: Any) -> Any:
     flat = _dense(tensor).contiguous().view(-1)
     return flat.as_strided(flat.shape, (1,)).view(torch.uint8)

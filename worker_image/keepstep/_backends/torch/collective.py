@@ -2,8 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,25 +54,51 @@ class TorchGroup(Mesh):
         if self.size > 1 and self._suits_nccl():
             host = self.address_of(0)[0]
             store = dist.TCPStore(host, 0, is_master=True, wait_for_workers=False) if self.rank == 0 else None
-            port = int(self.broadcast(np.array([store.port if store else 0]))[0])
-            store = store or dist.TCPStore(host, port)
-            with _variables(_OURS_TO_ABORT):
-                self.nccl = private.nccl_group(store, self.rank, self.size)
+            port = int(self.broadcast(np.array([0 if store is None else store.port]))[0])
+            self.nccl = self._unless_a_peer_is_lost(partial(self._connect, store, host, port))
 
     def leave(self) -> None:
         super().leave()
         nccl, self.nccl = self.nccl, None
-        if nccl:
+        if nccl is not None:
             nccl.abort()
 
     def wait_for(self, work: Any) -> None:
         """NCCL would wait for a lost peer for ever."""
+        self._watching(work.is_completed, work.wait)
+
+    def _connect(self, store: Any, host: str, port: int) -> Any:
+        """NCCL makes its connections in the first transfer of each kind, and nothing can interrupt that."""
+        torch.cuda.set_device(self._device)
+        store = dist.TCPStore(host, port) if store is None else store
+        with _variables(_OURS_TO_ABORT):
+            nccl = private.nccl_group(store, self.rank, self.size)
+        sent, received = torch.zeros(2, self.size, NCCL_BYTES, dtype=torch.uint8, device=self._device)
+        nccl.alltoall_base(received, sent, [], []).wait()
+        private.gather_into(nccl, received.view(-1), sent[0]).wait()
+        torch.cuda.synchronize()
+        return nccl
+
+    def _unless_a_peer_is_lost(self, compute: Callable[[], Any]) -> Any:
+        """In a thread, which is then left behind."""
+        future: Future[Any] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(compute())
+            except Exception as error:
+                future.set_exception(error)
+
+        threading.Thread(target=run, name="keepstep-nccl", daemon=True).start()
+        return self._watching(future.done, future.result)
+
+    def _watching(self, is_done: Callable[[], bool], result: Callable[[], Any]) -> Any:
         looks = 0
         try:
-            while not work.is_completed():
+            while not is_done():
                 if self.has_lost_a_peer(LOOK_SECONDS * ((looks := looks + 1) > QUICK_LOOKS)):
                     raise PeerLostError("its connection has closed")
-            work.wait()
+            return result()
         except (PeerLostError, dist.DistError) as error:
             # Anything else that is wrong with NCCL must not pass for a preemption.
             if not self.has_lost_a_peer(2):

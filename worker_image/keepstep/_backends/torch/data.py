@@ -95,7 +95,7 @@ class _Sampled:
 
     def _pass(self, sampler: Any, key: Key, epoch: int) -> Iterator[Sequence[Any]]:
         for each in (sampler, getattr(sampler, "sampler", None)):
-            data.set_epoch(each, epoch)
+            data.set_epoch(each, key.origin + epoch)
         reseed(Purpose.DATA_ORDER, *key, epoch)
         number = 0
         for number, indices in enumerate(sampler, 1):

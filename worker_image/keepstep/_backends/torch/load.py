@@ -14,9 +14,8 @@ def load(path: Path, *, best: bool, name: str | None, into: Any) -> Any:
     if into is None:
         return weights
     own = modules.tensors_of(into)
-    # `save_pretrained` writes only one of the weights that are tied.
-    stored = {own[key]: each for key, each in weights.items() if key in own}
-    weights |= {key: stored[each] for key, each in own.items() if key not in weights and each in stored}
+    if hasattr(kind := type(modules.unwrapped(into)), "from_pretrained") and (path / "config.json").exists():
+        weights = modules.tensors_of(kind.from_pretrained(path))  # the file may have other names
     require_match(own, weights, lambda each: f"of the shape {list(each.shape)}")
     modules.assign(into, weights)
     return into

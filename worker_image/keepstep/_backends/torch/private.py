@@ -1,5 +1,7 @@
 """Every name of PyTorch's that begins with an underscore. Each has a test that fails when it moves."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -14,11 +16,6 @@ copy_each: Any = torch._foreach_copy_
 
 # What `torch.compile` puts between a module and its parent.
 COMPILED = "_orig_mod"
-
-
-def version_of(tensor: Any) -> int:
-    """It grows with each change in place, except those of a few kernels, such as batch normalization's."""
-    return int(tensor._version)
 
 
 def stored_buffers(module: Any) -> list[str]:
@@ -37,6 +34,32 @@ def is_normalization(module: Any) -> bool:
 
 def has_compiled() -> bool:
     return bool(torch._dynamo.utils.counters["stats"]["unique_graphs"])
+
+
+@contextmanager
+def static_shapes() -> Iterator[None]:
+    """Or a second shape would get kernels for any shape, but only in a process that has seen a first."""
+    config = torch._dynamo.config
+    before, config.automatic_dynamic_shapes = config.automatic_dynamic_shapes, False
+    try:
+        yield
+    finally:
+        config.automatic_dynamic_shapes = before
+
+
+def parts_of(scheduler: Any) -> list[Any]:
+    """Of one that is made of other schedulers."""
+    return list(getattr(scheduler, "_schedulers", ()))
+
+
+def stored_parts(state: Any) -> list[Any]:
+    return list(state["_schedulers"])
+
+
+def has_values(tensor: Any) -> bool:
+    """Not one that is lazy, or stands in for another while a model is compiled."""
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    return is_plain and not (tensor.is_meta or tensor.is_quantized)
 
 
 def is_sharded(each: Any) -> bool:

@@ -22,6 +22,9 @@ class Editable:
     def state_dict(self) -> dict[str, Any]:
         return {"declared": self.declared, "now": self._read()}
 
+    def is_edit_of(self, stored: dict[str, Any]) -> bool:
+        return not _same(stored["declared"], self.declared)
+
     def load_state_dict(self, stored: dict[str, Any]) -> None:
         self._write(merged(stored["declared"], stored["now"], copy.deepcopy(self.declared)))
 

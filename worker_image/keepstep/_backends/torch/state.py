@@ -11,25 +11,23 @@ from keepstep._backends.torch import optimizers, private, seeding
 from keepstep._backends.torch.codec import TorchCodec
 from keepstep._backends.torch.modules import Module
 from keepstep._backends.torch.optimizers import Optimizer
-from keepstep._backends.torch.settings import Editable, as_json
+from keepstep._backends.torch.schedulers import Scheduler, edits_replayed
 from keepstep._core import randomness
 from keepstep._core.checkpoint.codec import Tensors
 from keepstep._core.errors import UnsupportedError
 from keepstep._core.randomness import Purpose
-from keepstep._core.state.declaration import Declaration, Part
+from keepstep._core.state.declaration import Declaration
 from keepstep._core.state.train_state import is_plain
 from keepstep._core.state.values import Values, is_array_key
 
 # After a parameter's key. A gradient that is left at the end of a step may be added to in the next.
 _GRADIENT = "/grad"
-# What a scheduler counts, as against what the script has set.
-_PROGRESS = ("last_epoch", "best", "num_bad_epochs", "cooldown_counter", "base_lrs")
 
 
 class State(LocalState):
     def __init__(self, objects: Mapping[str, Any], codec: TorchCodec) -> None:
         super().__init__(objects, Values(codec))
-        self.objects = dict(objects)
+        self.objects, self._given = dict(objects), objects
         self._torch_generators = [each for each in objects.values() if isinstance(each, torch.Generator)]
         # The keys of buffers that each worker keeps for itself.
         self.own_buffers: set[str] = set()
@@ -45,7 +43,7 @@ class State(LocalState):
         self.parameters = list(dict.fromkeys(keyed.values()))
         self._parameters = keyed
         self._optimizers: list[Optimizer] = []
-        self._schedulers: dict[str, tuple[str, Editable]] = {}
+        self._schedulers: dict[str, Scheduler] = {}
         plain: dict[str, Any] = {f"{each.name}/flags": each for each in self.modules}
         for name, each in objects.items():
             if private.is_sharded(each):
@@ -53,8 +51,7 @@ class State(LocalState):
             if optimizers.is_ordinary(each):
                 self._optimizers.append(plain.setdefault(f"{name}/settings", Optimizer(name, each, keyed)))
             elif isinstance(each, LRScheduler):
-                plain[name] = Editable(each.state_dict, each.load_state_dict)
-                self._schedulers[name] = type(each).__name__, plain[name]
+                plain[name] = self._schedulers[name] = Scheduler(each)
             elif not isinstance(
                 each, (torch.nn.Module, torch.Tensor, torch.Generator, *randomness.GENERATORS)
             ):
@@ -102,14 +99,30 @@ class State(LocalState):
             if (stored := tensors.get(key + _GRADIENT)) is not None:
                 each.grad = torch.empty_like(each, requires_grad=False).copy_(stored)
 
+    def restore_plain_values(
+        self, encoded: Mapping[str, Any], tensors: Tensors, *, without: str | None = None
+    ) -> None:
+        stored = {
+            x: self.values.decode(encoded[name], tensors)
+            for name, x in self._schedulers.items()
+            if name in encoded
+        }
+        with edits_replayed(stored):
+            super().restore_plain_values(encoded, tensors, without=without)
+
+    def require_same_objects(self) -> None:
+        for name in (
+            x for x in {**self.objects, **self._given} if self._given.get(x) is not self.objects.get(x)
+        ):
+            raise UnsupportedError(
+                f"The loop has assigned to state[{name!r}], which a restart could not follow. Change the "
+                "object in place, or keep such values in a dict within state."
+            )
+
     def declaration(self, **weighing: Any) -> Declaration:
         layers = {place: part for each in self.modules for place, part in each.parts().items()}
         trainers = {each.name: each.part() for each in self._optimizers}
-        for name, (kind, scheduler) in self._schedulers.items():
-            declared = {
-                x: value for x, value in scheduler.declared.items() if x[0] != "_" and x not in _PROGRESS
-            }
-            trainers[name] = Part(kind, as_json(declared))
+        trainers |= {name: each.part() for name, each in self._schedulers.items()}
         return Declaration(torch.__version__, layers, trainers)
 
     def _moments(self) -> dict[str, Any]:

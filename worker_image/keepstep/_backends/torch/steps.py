@@ -44,7 +44,6 @@ class TorchSteps(Steps):
         raise TypeError('value_and_grad is not for framework="torch". Use run.backward.')
 
     def backward(self, loss_of: Callable[[Any], Any], batch: Any, scaler: Any, has_aux: bool) -> Any:
-        self._around.require_plain_model()
         if scaler is not None and not any(scaler is each for each in self._state.objects.values()):
             raise ValueError(
                 "The scaler must be in state too, or its scale would begin anew at each restart."
@@ -61,10 +60,11 @@ class TorchSteps(Steps):
                     ((loss if scaler is None else scaler.scale(loss)) * shard.weight).backward()
             return result
 
-        if self._collective.parts == 1:
-            (result,) = map(differentiate, self._shards_of(batch))
-        else:
-            result = self._over_shards(differentiate, batch)
+        with self._around.in_backward():
+            if self._collective.parts == 1:
+                (result,) = map(differentiate, self._shards_of(batch))
+            else:
+                result = self._over_shards(differentiate, batch)
         self._end_call()
         return result
 
@@ -112,7 +112,8 @@ class TorchSteps(Steps):
                 found = np.array([[x is not None, x is not None and x.is_sparse] for x in own], np.float32)
                 gradients = list(map(_dense, parameters, own))
                 del own
-                changed, added = self._buffers.take_back(shard.weight)
+                added = self._buffers.take_back(shard.weight)
+                changed = self._buffers.undo_surprises(is_last=shard.number == self._collective.held[-1])
                 numbers = torch.stack([each.double() for each in nests.leaves(result)]) * shard.weight
                 vectors = [x.to(torch.promote_types(x.dtype, torch.float32)) for x in flat.join(gradients)]
                 term = [numbers, *vectors, *added]

@@ -1,29 +1,29 @@
 """What a PyTorch script does beside its state that bears on a restart. It is mended, refused or doubted."""
 
 import gc
-import weakref
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
-from torch.optim.lr_scheduler import LRScheduler
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from keepstep._backends.common import nests
-from keepstep._backends.torch import ddp, optimizers, private
+from keepstep._backends.torch import ddp, private
 from keepstep._backends.torch.collective import TorchCollective
+from keepstep._backends.torch.left_out import SOUGHT, LeftOut
 from keepstep._backends.torch.state import State
 from keepstep._core.data.source import Batch
 from keepstep._core.errors import UnsupportedError
 
-_SOUGHT = (DistributedDataParallel, LRScheduler, torch.amp.GradScaler)
-_LEFT_OUT = "The loop uses a {} that is not in state, so a restart begins it anew."
 _UNSYNCED = "A step ends under no_sync, with other gradients on each worker. Accumulate within one step."
 _RESHAPED = (
     "torch.compile chooses its kernels by the shapes that a process has seen, and the batches differ in "
-    "shape. Pad them to one, and let the shards divide the batch."
+    "shape. Pad them to one."
 )
+# So many get kernels of their own, as for shards that differ by a row, and a pass's short last batch.
+STATIC_SHAPES = 4
 
 
 class Surroundings:
@@ -33,27 +33,28 @@ class Surroundings:
         # Stands for the step whose body is running.
         self.step: object | None = None
         self._handles: list[Any] = []
-        self._stepped: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
+        # `backward` has kept `torch.compile` from choosing kernels for several shapes at once.
+        self._is_static = False
         self._shapes: set[Any] = set()
         self._is_synced = True
         # Nothing in the state leads to these.
-        found = [each for each in gc.get_objects() if issubclass(type(each), _SOUGHT)]
+        found = [
+            each for each in gc.get_objects() if issubclass(type(each), (DistributedDataParallel, *SOUGHT))
+        ]
         own = set(state.parameters)
         self._wrappers = [
             each
             for each in found
             if isinstance(each, DistributedDataParallel) and own & set(each.parameters())
         ]
-        self._strays = [
-            (x, _progress(x)) for x in found if not (isinstance(x, torch.nn.Module) or self._knows(x))
-        ]
+        self._left_out = LeftOut(state, found)
         if self._wrappers:
             self._share_state_with_ddp()
 
     def enter(self, on_doubt: Callable[[str], None]) -> None:
         self.leave()
         self._doubt = on_doubt
-        self._handles = [register_optimizer_step_pre_hook(self._on_optimizer_step)]
+        self._handles = [register_optimizer_step_pre_hook(self._left_out.on_optimizer_step)]
         for each in self._wrappers:
             self._handles.append(each.register_forward_pre_hook(self._on_forward))
             on_doubt(ddp.fix_order_of_sums(each, self._collective) or "")
@@ -63,25 +64,27 @@ class Surroundings:
         while self._handles:
             self._handles.pop().remove()
 
-    def require_plain_model(self) -> None:
+    def in_backward(self) -> AbstractContextManager[None]:
         if self._wrappers:
             raise UnsupportedError(
                 "run.backward sums the gradients, and so does DistributedDataParallel. Use one of the two."
             )
+        self._is_static = len(self._shapes) <= STATIC_SHAPES
+        return private.static_shapes() if self._is_static else nullcontext()
 
     def open_step(self, batch: Batch | None) -> None:
         self.step = object()
-        for part in batch.parts if batch and len(self._shapes) < 2 else ():
+        for part in batch.parts if batch and len(self._shapes) <= STATIC_SHAPES else ():
             self._shapes.add(tuple(tuple(x.shape) for x in nests.leaves(part.data) if nests.is_array(x)))
 
     def close_step(self) -> None:
         self.step = None
-        for each, before in self._strays:
-            if _progress(each) != before:
-                self._doubt(_LEFT_OUT.format(type(each).__name__))
+        self._state.require_same_objects()
+        for each in self._left_out.after_step():
+            self._doubt(each)
         if not self._is_synced and self._collective.size > 1:
             self._doubt(_UNSYNCED)
-        if len(self._shapes) > 1 and private.has_compiled():
+        if len(self._shapes) > 1 and not self._is_static and private.has_compiled():
             self._doubt(_RESHAPED)
 
     def _share_state_with_ddp(self) -> None:
@@ -96,28 +99,6 @@ class Surroundings:
         state.own_buffers = {*state.statistics(), *(key for key, x in state.weights().items() if x in sent)}
         state.is_held_by_all = not state.own_buffers
 
-    def _knows(self, each: Any) -> bool:
-        """A scheduler may be part of another."""
-        optimizer, known = getattr(each, "optimizer", each), self._state.objects.values()
-        return any(x is each or (isinstance(x, LRScheduler) and x.optimizer is optimizer) for x in known)
-
     def _on_forward(self, wrapper: Any, _: Any) -> None:
         if torch.is_grad_enabled():
             self._is_synced = wrapper.require_backward_grad_sync
-
-    def _on_optimizer_step(self, optimizer: Any, *_: Any) -> None:
-        """One that lives for a single step, as for an adversarial example, has nothing to lose."""
-        first = self._stepped.setdefault(optimizer, self.step)
-        if first is self.step or first is self:
-            return
-        self._stepped[optimizer] = self  # it is looked at once
-        trained, known = optimizers.parameters_of(optimizer), self._state.objects.values()
-        own = set(self._state.parameters)
-        if (stranger := next((each for each in trained if each not in own), None)) is not None:
-            raise UnsupportedError(optimizers.untracked(f"The loop's {type(optimizer).__name__}", stranger))
-        if not any(getattr(each, "param_groups", None) is optimizer.param_groups for each in known):
-            self._doubt(_LEFT_OUT.format(type(optimizer).__name__))
-
-
-def _progress(each: Any) -> Any:
-    return getattr(each, "last_epoch", None) if isinstance(each, LRScheduler) else each.state_dict()

@@ -50,6 +50,17 @@ class TensorCodec(ABC):
     def on_device(self, tensor: Any) -> Any:
         return tensor
 
+    def refill(self, own: Any, stored: Any) -> bool:
+        """Returns whether the script's own array or tensor could take the stored values in place."""
+        are_arrays = isinstance(own, np.ndarray) and isinstance(stored, np.ndarray)
+        if (
+            fits := are_arrays
+            and own.flags.writeable
+            and (own.shape, own.dtype) == (stored.shape, stored.dtype)
+        ):
+            np.copyto(own, stored)
+        return bool(fits)
+
     def lasting(self, tensors: Tensors) -> Tensors:
         """Copies, if the framework may change or free them in place."""
         return tensors

@@ -20,6 +20,7 @@ from keepstep._core.cluster.membership import PROCESS
 from keepstep._core.reporting.notes import warn
 from keepstep.protocol import names
 from keepstep.protocol.gpus import Grant
+from keepstep.protocol.peers import peer_variables
 
 _LINE = "KEEPSTEP_PROCESS_LINE"
 _HAS_COME, _HAS_RAISED = b".", b"!"
@@ -49,6 +50,10 @@ class Followers:
             self._follow(socket.socket(fileno=int(os.environ.pop(_LINE))))
         elif processes > 1:
             os.environ[PROCESS] = f"0/{processes}"
+            if names.TF_CONFIG not in os.environ and names.POD_DIR not in os.environ:
+                with socket.create_server(("127.0.0.1", 0)) as free:
+                    cluster = {names.WORKER: ["{}:{}".format(*free.getsockname())]}
+                os.environ.update(peer_variables(cluster, names.WORKER, 0))
             for number in range(1, processes):
                 self._start(number, processes)
         if not self.have_come():

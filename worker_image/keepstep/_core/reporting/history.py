@@ -50,6 +50,7 @@ class History:
         self._flushed_at = 0.0
         for number, entry in enumerate(entries_in(self._lines)):
             self._spread(entry, counts=number >= self.objective.since)
+        self._latest = {}
         self._report_curves()
         # Since the last save, the objective has improved or a score has fallen due.
         self.wants_save = False

@@ -239,7 +239,7 @@ class Stage(Generic[B]):
         self._progress.beat(Phase.BETWEEN_STAGES)
         self.profiling.stop()
         self.result = self._checkpointer.lasting(self.snapshot())
-        if self.is_latest:
+        if self.is_latest and not self.left_early:  # which may be for an error
             self.drill.at_end(self.run_step, self._run.history)
         self._backend.leave_stage()
         if self._cursor:

@@ -11,10 +11,13 @@ from typing import Any
 from keepstep._core.checkpoint.codec import Tensors
 from keepstep._core.state.changes import Change
 from keepstep._core.state.declaration import Declaration, declaration_file
+from keepstep._core.state.in_place import Contents
 from keepstep._core.state.values import Values
 
 # The name of `fit`'s callbacks in its state. They belong to one call, and may keep clock readings.
 CALLBACKS = "callbacks"
+# After the name of a dict or list: what within it is to be restored in place.
+_KEPT = "/kept"
 
 
 class TrainState(ABC):
@@ -29,6 +32,9 @@ class TrainState(ABC):
                 raise ValueError(f"The names in state must be text without a slash, not {name!r}.")
         self.values = values
         self._plain = self._plain_among(objects)
+        self._contents = {
+            name: Contents(x, values.codec) for name, x in self._plain.items() if not keeps_own_state(x)
+        }
         self.plain_values({})  # so that what cannot be saved is refused before any training
 
     @abstractmethod
@@ -93,6 +99,8 @@ class TrainState(ABC):
             try:
                 value = each.state_dict() if keeps_own_state(each) else each
                 encoded[name] = self.values.encode(value, name, tensors)
+                if kept := name in self._contents and self._contents[name].kept(value):
+                    encoded[name + _KEPT] = self.values.encode(kept, name, tensors)
             except TypeError as error:
                 raise TypeError(
                     f"state[{name!r}] cannot be saved: {error}. It may hold numbers, text, arrays, lists, "
@@ -126,8 +134,9 @@ class TrainState(ABC):
             if keeps_own_state(each):
                 each.load_state_dict(value)
             else:
-                each.clear()
-                each.update(value) if isinstance(each, dict) else each.extend(value)
+                kept = self.values.decode(encoded.get(name + _KEPT), tensors) or ()
+                if self._contents[name].refilled(value, kept) is not each:
+                    raise ValueError(f"{name} is a {type(each).__name__}, but was a {type(value).__name__}")
 
 
 def keeps_own_state(each: Any) -> bool:
