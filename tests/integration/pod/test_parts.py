@@ -70,7 +70,7 @@ def test_a_part_that_was_taken_after_the_leader_had_gone_on_is_not_used(new_grou
     other.agent.terminate()
     other.agent.wait()
     store, written = open_store(on_volume), other.folder.mirrored / "last/__1_0.distcp"
-    store.remove_folder("parts/000001/answers")  # a pod that is only slow leaves no last answer
+    assert store.children("parts/000001/answers") == []  # its script may yet save
     launch(
         leader,
         FIRST_SAVE + 'wait_for("go"); shard("last", "two0"); ready(); wait_for("end")',
@@ -89,6 +89,20 @@ def test_a_part_that_was_taken_after_the_leader_had_gone_on_is_not_used(new_grou
     (leader.folder.path / "end").touch()
     leader.assign("Stop", grace_seconds=0)
     assert leader.ended()[1].checkpoint is None
+
+
+@pytest.mark.slow
+def test_without_a_launcher_a_restarted_agent_takes_its_last_answer_back(new_group, on_volume):
+    _, other = new_group()
+    eventually(lambda: other.folder.report().resumed_step == 0)
+    other.agent_env["KEEPSTEP_HAS_LAUNCHER"] = "false"
+    for _ in range(2):
+        other.agent.terminate()
+        other.agent.wait()
+        answers = open_store(on_volume).children("parts/000001/answers/last")
+        other.start_agent()
+    assert answers == ["1"]
+    eventually(lambda: not open_store(on_volume).children("parts/000001/answers/last"))
 
 
 def test_a_step_that_another_pod_left_unfinished_gives_way_to_the_one_before(new_group):

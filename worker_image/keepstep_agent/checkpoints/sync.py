@@ -32,7 +32,7 @@ class TrainerSync:
         self._restorer = Restorer(config, status, store, self._mirror)
         self._committer = Committer(config, status, store, self._outbox)
         self._outputs = Outputs(config, status, store)
-        self._store = store
+        self._store, self._has_launcher = store, config.has_launcher
         self._has_read_ranking = False
         # The script has ended, and all that it left is in the outbox.
         self._has_collected_all = False
@@ -87,10 +87,12 @@ class TrainerSync:
         now = self._status.now
         if not (self._has_parts and now.pending):
             return
-        if not now.is_leader:
-            self._sender.send_last() if is_last else self._sender.poll()
-        elif is_last:
-            self._completer.close()
+        if not is_last:
+            if not now.is_leader:
+                self._sender.poll()
+        # An agent may be restarted beside a script that goes on saving.
+        elif self._folder.ended.exists() or not self._has_launcher:
+            self._completer.close() if now.is_leader else self._sender.send_last()
 
     @property
     def _has_parts(self) -> bool:

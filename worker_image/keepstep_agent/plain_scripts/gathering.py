@@ -40,6 +40,7 @@ class Gatherer:
     def __init__(self, status: Status, store: Store) -> None:
         self._status, self._store = status, store
         self._exchange = Exchange(store, status.now.writer)
+        self._exchange.reopen(0)
         self._ranks = range(1, status.now.trainers)
         self._completed: Path | None = None
         self._parts: set[str] = set()

@@ -61,6 +61,12 @@ class Exchange:
                 return Answer.from_json(content)
         return None
 
+    def reopen(self, rank: int) -> None:
+        """Without a launcher, an agent that is restarted has taken its own end for the script's."""
+        path = f"{self._folder}/answers/last/{rank}" if rank else f"{self._folder}.closed"
+        if self._store.read(path) is not None:
+            self._store.remove(path)
+
     def withdraw(self, request: str) -> None:
         with suppress(StoreError):  # a key that may not delete
             self._store.remove(f"{self._folder}/requests/{request}")

@@ -31,6 +31,7 @@ class Sender:
         self._status, self._store, self._rank = status, store, status.now.rank
         self._source, self._copies = status.folder.mirrored, status.folder.path / "parts"
         self._exchange = Exchange(store, status.now.writer)
+        self._exchange.reopen(self._rank)
         self._answered: set[str] = set()
         self._ask_at = self._look_at = self._beat_at = 0.0
         self._has_told_of_stray = False
