@@ -31,6 +31,7 @@ from keepstep.protocol.folder import (
     write_termination_message,
     write_text,
 )
+from keepstep.protocol.interfaces import interface_of
 from keepstep.protocol.records import (
     NEEDS_LIBRARY,
     STOP_MARGIN_SECONDS,
@@ -162,7 +163,8 @@ class Attempt:
                 if group := self._standby.release(told):
                     return group
                 if self._store().resumed_step is not None and self._gpus.has_passed():
-                    variables = {**_torchrun_grace(told), **told.variables_for(Slot.from_environment())}
+                    slot = Slot.from_environment()
+                    variables = {**_torch_defaults(told, slot), **told.variables_for(slot)}
                     return start_script(self._command, self._folder, variables)
             self._pause()
         return None
@@ -342,8 +344,15 @@ class Attempt:
         say(message)
 
 
-def _torchrun_grace(told: Assignment) -> dict[str, str]:
-    """torchrun passes a SIGTERM on, and would kill a script that is still saving 30 s later."""
-    name = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
-    is_wanted = os.environ.get(names.FRAMEWORK) == names.PYTORCH and name not in os.environ
-    return {name: str(told.grace_seconds)} if is_wanted else {}
+def _torch_defaults(told: Assignment, slot: Slot) -> dict[str, str]:
+    if os.environ.get(names.FRAMEWORK) != names.PYTORCH:
+        return {}
+    role, index = told.task_of(slot)
+    own = told.cluster.get(role, [])[index : index + 1]
+    defaults = {
+        # torchrun passes a SIGTERM on, and would kill a script that is still saving 30 s later.
+        "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(told.grace_seconds),
+        # Gloo would go by the host's name, which on a node's network often means loopback.
+        "GLOO_SOCKET_IFNAME": interface_of(own[0].rpartition(":")[0]) if own else None,
+    }
+    return {name: value for name, value in defaults.items() if value and name not in os.environ}
