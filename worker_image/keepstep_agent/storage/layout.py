@@ -4,7 +4,7 @@ from keepstep.protocol.checkpoint_id import CheckpointId
 
 CHECKPOINTS = "checkpoints"
 MODELS = "models"
-# What the pods of a plain script hand to their leader. It is empty once an attempt has ended.
+# What the pods of a plain script hand to their leader. An attempt that has ended leaves an empty mark.
 PARTS = "parts"
 SCORES = "scores"
 WRITERS = "writers"
