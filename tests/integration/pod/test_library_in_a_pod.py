@@ -90,7 +90,7 @@ def test_a_warm_start_takes_the_weights_or_the_whole_state(train):
 
     wider = train("wider", "source", "Weights", units=4)
     assert (wider.outcome, wider.checkpoint) == ("Failed", None)
-    assert "Cannot warm start: model/0 (sequential/dense/kernel) is float32[2, 4]" in wider.log_tail
+    assert "Cannot warm start: model/0 (Dense) is float32[2, 4]" in wider.log_tail
 
 
 @pytest.mark.slow

@@ -9,8 +9,11 @@ import pytest
 
 from bench.servers import free_ports
 from keepstep._backends.common import mesh
+from keepstep._backends.common.collective import MeshCollective
 from keepstep._backends.common.mesh import Mesh, PeerLostError
+from keepstep._core.cluster.collective import Collective, StepClock
 from keepstep._core.cluster.membership import Membership
+from keepstep._core.cluster.tree import TreeSum
 from tests.isolation import isolated  # noqa: F401
 from tests.waiting import eventually
 
@@ -49,7 +52,9 @@ def test_each_gets_what_was_meant_for_it(group, size, processes):
 
     def exchange(each):
         sent = np.arange(size)[:, None] + np.full(width, 10 * each.rank)
-        received, told = each.all_to_all(sent), each.broadcast(np.full(width, each.rank + 7))
+        received = sent.copy()
+        each.swap(lambda rank: [sent[rank, :5], sent[rank, 5:]], lambda rank: [received[rank]])
+        told = each.broadcast(np.full(width, each.rank + 7))
         return received[:, -1].tolist(), each.all_gather(np.array([each.rank])).ravel().tolist(), told[-1]
 
     ranks = list(range(size))
@@ -98,3 +103,25 @@ def test_a_machine_that_falls_silent_is_given_up(group, isolated, monkeypatch): 
             first.all_gather(np.zeros(1))
     finally:
         subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+
+
+@pytest.mark.parametrize(("shards", "size"), [(2, 2), (7, 3), (8, 5)])
+def test_the_sum_has_the_bits_of_one_worker(group, shards, size):
+    rng = np.random.default_rng(0)
+    terms = [
+        [rng.normal(size=(3, 2)), np.zeros(0), rng.normal(size=10_007).astype("float32")]
+        for _ in range(shards)
+    ]
+
+    def total(mesh):
+        collective = MeshCollective.__new__(MeshCollective)
+        Collective.__init__(collective, mesh.rank, mesh.size, 1, StepClock())
+        collective.group, collective.shards, collective._spare, sums = mesh, shards, [], []
+        for _ in range(2):  # the second time in memory that has been used
+            tree = TreeSum(shards, in_place=True)
+            for shard in collective.held:
+                tree.add(range(shard, shard + 1), [each.copy() for each in terms[shard]])
+            sums.append(collective.total(tree))
+        return [[(x.shape, x.tobytes()) for x in each] for each in sums]
+
+    assert at_once(total, group(size)) == [total(Mesh())] * size

@@ -1,14 +1,20 @@
 """The collective of PyTorch's and JAX's workers, whose variables are always local."""
 
 from collections.abc import Callable
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
 
 from keepstep._backends.common.mesh import LOST, Mesh, PeerLostError
 from keepstep._core.cluster.collective import Collective, StepClock
-from keepstep._core.cluster.tree import Term, TreeSum
+from keepstep._core.cluster.tree import Term, TreeSum, part_of
 from keepstep._core.settings import Settings
+
+# Less is sent whole to everyone, which saves a round trip.
+SLICED_BYTES = 1 << 15
+# So many kinds of sum keep their memory, as for a generator, a critic and the votes.
+SPARE_FORMS = 4
 
 
 class MeshCollective(Collective):
@@ -25,6 +31,7 @@ class MeshCollective(Collective):
             group.meet()
         super().__init__(group.rank, group.size, 1, StepClock())
         self.group, self.shards, self.processes = group, settings.shards, membership.processes
+        self._spare: list[tuple[Any, list[Any]]] = []
 
     @staticmethod
     def is_broken_by(error: BaseException) -> bool:
@@ -41,14 +48,52 @@ class MeshCollective(Collective):
         self.gather(0)
 
     def total(self, own: TreeSum, on_host: Callable[[Any], Any] = np.asarray) -> Term:
-        """With peers, what comes back is on the host."""
+        """With peers, what comes back is on the host, and may have overwritten the terms."""
         if self.size == 1:
             return own.subtrees[0][1]
-        own = own.converted(lambda term: list(map(on_host, term)))
+        terms = [[np.asarray(on_host(each), order="C") for each in term] for _, term in own.subtrees]
         with self.clock.waiting():
-            return own.total(self.group)
+            return self._total(own, terms)
+
+    def _total(self, tree: TreeSum, terms: list[list[Any]]) -> Term:
+        """As `TreeSum.total`, but nothing is packed: slices go from the terms straight into the sockets."""
+        rank, size, like = self.group.rank, self.group.size, terms[0]
+        is_sliced = [each.nbytes > SLICED_BYTES for each in like]
+
+        def slices(term: Term, of: int) -> list[Any]:
+            runs = (
+                part_of(x.size, of, size) if cut else range(x.size)
+                for x, cut in zip(term, is_sliced, strict=True)
+            )
+            return [each.reshape(-1)[run.start : run.stop] for each, run in zip(term, runs, strict=True)]
+
+        counts, own = tree.held_by_each(size), [slices(term, rank) for term in terms]
+        spare = iter(self._spare_terms(own[0], sum(counts) - len(own)))
+        by_rank = [own if each == rank else list(islice(spare, counts[each])) for each in range(size)]
+        self.group.swap(
+            lambda to: [each for term in terms for each in slices(term, to)],
+            lambda source: [each for term in by_rank[source] for each in term],
+        )
+        finished = tree.finish(by_rank)
+        totals = [each if each.flags.writeable else np.empty_like(each) for each in like]
+        for target, each in zip(slices(totals, rank), finished, strict=True):
+            target[:] = each
+        if any(is_sliced):
+            self.group.swap(
+                lambda _: list(compress(slices(totals, rank), is_sliced)),
+                lambda source: list(compress(slices(totals, source), is_sliced)),
+            )
+        return totals
+
+    def _spare_terms(self, like: Term, count: int) -> list[Term]:
+        """They are used again in each step, since faulting new pages in takes longer than the sum."""
+        form = count, [(each.size, each.dtype) for each in like]
+        if form not in [each for each, _ in self._spare]:
+            terms = [list(map(np.empty_like, like)) for _ in range(count)]
+            self._spare = [(form, terms), *self._spare[: SPARE_FORMS - 1]]
+        return next(terms for each, terms in self._spare if each == form)
 
     def _sum(self, values: Any) -> Any:
         own = TreeSum(self.size)
-        own.add(range(self.rank, self.rank + 1), [values])
-        return own.total(self.group)[0]
+        own.add(range(self.rank, self.rank + 1), [values.copy()])
+        return self._total(own, [list(own.subtrees[0][1])])[0]

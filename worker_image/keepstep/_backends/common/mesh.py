@@ -12,7 +12,7 @@ import socket
 import struct
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,8 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 2, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 4}
 _HELLO = struct.Struct("!IIH?")
 _LENGTH = struct.Struct("!Q")
 _WELCOME = b"k"
+# Each is contiguous.
+Arrays = Sequence[Any]
 LOST = "a peer has left the group"
 
 
@@ -64,34 +66,35 @@ class Mesh:
             else:
                 ports, port = np.zeros(self.size, np.uint16), listener.getsockname()[1]
                 self._call(0, self.address_of(0)[1], port)
-                self._transfer({}, {0: ports})
+                self._transfer({}, {0: [ports]})
                 for rank in range(1, self.rank):
                     self._call(rank, int(ports[rank]), port)
                 self._accept(listener)
         if self.rank == 0:
-            self._transfer(dict.fromkeys(self._peers, ports), {})
+            self._transfer({rank: [ports] for rank in self._peers}, {})
 
     def leave(self) -> None:
         """Each peer that waits for this one leaves in turn, so the news reaches all."""
         self._close()
 
     def all_gather(self, own: Any) -> Any:
-        return self.all_to_all([np.ascontiguousarray(own)] * self.size)
+        gathered = np.empty((self.size, *own.shape), own.dtype)
+        gathered[self.rank] = own
+        self.swap(lambda _: [gathered[self.rank]], lambda rank: [gathered[rank]])
+        return gathered
 
-    def all_to_all(self, by_receiver: Any) -> Any:
-        own, others = by_receiver[self.rank], [rank for rank in range(self.size) if rank != self.rank]
-        received = np.empty((self.size, *own.shape), own.dtype)
-        received[self.rank] = own
-        self._transfer({rank: by_receiver[rank] for rank in others}, {x: received[x] for x in others})
-        return received
+    def swap(self, outgoing: Callable[[int], Arrays], incoming: Callable[[int], Arrays]) -> None:
+        """With every other rank: the arrays to send it, and those to fill with what it sends."""
+        others = [rank for rank in range(self.size) if rank != self.rank]
+        self._transfer({rank: outgoing(rank) for rank in others}, {rank: incoming(rank) for rank in others})
 
     def broadcast(self, array: Any) -> Any:
         """Those who have it pass it on, so the leader sends it only log2(size) times."""
         for reached in (1 << each for each in range((self.size - 1).bit_length())):
             if self.rank < reached and self.rank + reached < self.size:
-                self._transfer({self.rank + reached: array}, {})
+                self._transfer({self.rank + reached: [array]}, {})
             elif reached <= self.rank < 2 * reached:
-                self._transfer({}, {self.rank - reached: array})
+                self._transfer({}, {self.rank - reached: [array]})
         return array
 
     def has_lost_a_peer(self, seconds: float) -> bool:
@@ -159,7 +162,7 @@ class Mesh:
             line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             self._peers[rank] = line
 
-    def _transfer(self, outgoing: Mapping[int, Any], incoming: Mapping[int, Any]) -> None:
+    def _transfer(self, outgoing: Mapping[int, Arrays], incoming: Mapping[int, Arrays]) -> None:
         """All at once, since two peers that each sent first would fill their buffers and wait for ever."""
         try:
             if not self._peers.keys() >= {*outgoing, *incoming}:
@@ -184,13 +187,13 @@ class Mesh:
 
 
 class _Flow:
-    """One array to a peer and one from it, each after its length."""
+    """Arrays to a peer and arrays from it, each way after their length."""
 
-    def __init__(self, line: socket.socket, outgoing: Any, incoming: Any) -> None:
+    def __init__(self, line: socket.socket, outgoing: Arrays | None, incoming: Arrays | None) -> None:
         self.line, self._length = line, bytearray(_LENGTH.size)
-        self._unsent = [] if outgoing is None else _buffers(_LENGTH.pack(outgoing.nbytes), outgoing)
+        self._unsent = [] if outgoing is None else _buffers(_LENGTH.pack(_bytes_in(outgoing)), outgoing)
         self._unread = [] if incoming is None else _buffers(self._length, incoming)
-        self._expected, self._read = 0 if incoming is None else incoming.nbytes, 0
+        self._expected, self._read = _bytes_in(incoming or ()), 0
 
     @property
     def awaited(self) -> int:
@@ -218,8 +221,12 @@ class _Flow:
             )
 
 
-def _buffers(length: bytes | bytearray, array: Any) -> list[memoryview]:
-    return [memoryview(length), array.reshape(-1).view(np.uint8).data][: 1 + bool(array.size)]
+def _bytes_in(arrays: Arrays) -> int:
+    return sum(each.nbytes for each in arrays)
+
+
+def _buffers(length: bytes | bytearray, arrays: Arrays) -> list[memoryview]:
+    return [memoryview(length), *(each.reshape(-1).view(np.uint8).data for each in arrays if each.size)]
 
 
 def _drop(buffers: list[memoryview], count: int) -> None:

@@ -52,7 +52,7 @@ class JaxSteps(Steps):
         self._require_from_state(variables, more)
         is_jitted = isinstance(loss_of, jax.stages.Wrapped)
         compute = _compiled(loss_of, has_aux) if is_jitted else partial(_of_shard, loss_of, has_aux)
-        tree, forms = TreeSum(self._collective.parts), set()
+        tree, forms = TreeSum(self._collective.parts, in_place=True), set()
         for shard in self._shards_of(batch):
             number, weight = np.uint32(shard.number), np.float32(shard.weight)
             result, numbers, gradients = compute(

@@ -153,7 +153,7 @@ class TorchCollective(MeshCollective):
         vectors, group, workers = [term[place] for _, term in own.subtrees], self.group, self.size
         length = len(vectors[0])
         width = -(-length // workers)
-        sent = vectors[0].new_empty(workers, own.most_held(workers), width)
+        sent = vectors[0].new_empty(workers, max(own.held_by_each(workers)), width)
         for number, vector in enumerate(vectors):
             sent[:, number] = torch.nn.functional.pad(vector, (0, workers * width - length)).view(
                 workers, width

@@ -67,7 +67,7 @@ def fix_order_of_sums(wrapper: Any, collective: TorchCollective) -> str | None:
         return "DistributedDataParallel adds sparse gradients in an order of its own."
 
     def in_a_tree(_: Any, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
-        tree, own = TreeSum(collective.size), bucket.buffer()
+        tree, own = TreeSum(collective.size, in_place=True), bucket.buffer()
         share = own.to(torch.promote_types(own.dtype, torch.float32)) / collective.size
         tree.add(range(collective.rank, collective.rank + 1), [share])
         done: Any = torch.futures.Future(devices=[own.device] * own.is_cuda)

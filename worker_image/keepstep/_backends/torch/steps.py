@@ -101,7 +101,7 @@ class TorchSteps(Steps):
         self, differentiate: Callable[[Shard], Any], batch: Any, parameters: list[Any], flat: Flat
     ) -> tuple[TreeSum, Any, list[Any]]:
         """This worker's shards. Also returns the last one's result and gradients, for their form."""
-        tree, gradients = TreeSum(self._collective.parts), list[Any]()
+        tree, gradients = TreeSum(self._collective.parts, in_place=True), list[Any]()
         with torch.no_grad():
             self._buffers.begin()
         for shard in self._shards_of(batch):

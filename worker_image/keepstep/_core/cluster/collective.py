@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from keepstep._core.cluster.membership import Membership
-from keepstep._core.cluster.tree import Transport, part_of
+from keepstep._core.cluster.tree import part_of
 
 # Of all that `gather` and a short `exchange` sum, since a framework may compile a sum for each length.
 SHORTEST_SUM = 1024
@@ -49,8 +49,11 @@ class StepClock:
         return self._waited
 
 
-class Group(Transport, Protocol):
+class Group(Protocol):
     """The connections of workers with local variables. A process can leave a group, and form another."""
+
+    rank: int
+    size: int
 
     def leave(self) -> None:
         """Fails all that waits for this worker, or is yet to ask it."""

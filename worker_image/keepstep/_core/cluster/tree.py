@@ -42,22 +42,23 @@ def part_of(length: int, number: int, parts: int) -> range:
 class TreeSum:
     """Takes neighbouring subtrees from left to right, and holds at most two for each level of the tree."""
 
-    def __init__(self, shards: int) -> None:
-        self._shards = shards
+    def __init__(self, shards: int, *, in_place: bool = False) -> None:
+        """`in_place`, it may overwrite the terms, since new memory costs more than the addition."""
+        self._shards, self._add = shards, _add_in_place if in_place else _add
         self.subtrees: list[tuple[range, Term]] = []
 
     def add(self, covered: range, term: Term) -> None:
         while self.subtrees and self._are_siblings(self.subtrees[-1][0], covered):
             left, earlier = self.subtrees.pop()
             with np.errstate(all="ignore"):  # loss scaling overflows on purpose
-                term = [a + b if a.ndim else np.asarray(a + b) for a, b in zip(earlier, term, strict=True)]
+                term = [self._add(a, b) for a, b in zip(earlier, term, strict=True)]
             covered = range(left.start, covered.stop)
         self.subtrees.append((covered, term))
 
     def total(self, transport: Transport) -> Term:
         """All workers call it together, each once it has added the shards that it holds."""
         own, workers = [term for _, term in self.subtrees], transport.size
-        most = self.most_held(workers)
+        most = max(self.held_by_each(workers))
         is_small = sum(each.nbytes for each in own[0]) * most * workers <= GATHERED_BYTES
         layout = _Layout(own[0], slices=1 if is_small else workers)
         sent = np.zeros((layout.slices, most, layout.bytes), np.uint8)
@@ -68,13 +69,13 @@ class TreeSum:
         row = np.concatenate([each.view(np.uint8) for each in finished])
         return layout.read(row[None] if is_small else transport.all_gather(row))
 
-    def most_held(self, workers: int) -> int:
-        """Subtrees, by any one of so many workers."""
-        return max(map(len, _subtrees_by_worker(self._shards, workers)))
+    def held_by_each(self, workers: int) -> list[int]:
+        """How many subtrees each of so many workers has."""
+        return list(map(len, _subtrees_by_worker(self._shards, workers)))
 
     def finish(self, by_worker: Sequence[Iterable[Term]]) -> Term:
         """From each worker's subtrees, or the same slice of them. Padding after those is ignored."""
-        rest = TreeSum(self._shards)
+        rest = self._empty()
         for subtrees, terms in zip(_subtrees_by_worker(self._shards, len(by_worker)), by_worker, strict=True):
             for covered, term in zip(subtrees, terms, strict=False):
                 rest.add(covered, term)
@@ -82,13 +83,27 @@ class TreeSum:
         return finished
 
     def converted(self, convert: Callable[[Term], Term]) -> "TreeSum":
-        other = TreeSum(self._shards)
+        other = self._empty()
         other.subtrees = [(covered, convert(term)) for covered, term in self.subtrees]
         return other
+
+    def _empty(self) -> "TreeSum":
+        return TreeSum(self._shards, in_place=self._add is _add_in_place)
 
     def _are_siblings(self, left: range, right: range) -> bool:
         is_whole = len(right) == len(left) or (right.stop == self._shards and len(right) < len(left))
         return is_whole and left.start % (2 * len(left)) == 0
+
+
+def _add(a: Any, b: Any) -> Any:
+    return a + b if a.ndim else np.asarray(a + b)
+
+
+def _add_in_place(a: Any, b: Any) -> Any:
+    if isinstance(a, np.ndarray) and not a.flags.writeable:
+        return _add(a, b)
+    a += b
+    return a
 
 
 @cache
