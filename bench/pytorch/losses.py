@@ -15,7 +15,7 @@ from bench.recovery.manifests import Workload
 from bench.recovery.timeline import Step
 from bench.recovery.trials import Cluster, local_cluster, started
 
-TORCHRUN, TUNED, TORCHFT = "torchrun", "torchrun tuned", "torchft"
+TORCHRUN, TORCHFT = "torchrun", "torchft"
 GOODPUT, DROPPED, SAME = "goodput", "examples dropped", "same as a calm run"
 WORKERS, BATCH_SIZE = 3, 96
 PEER = Workload(workers=WORKERS)
@@ -28,8 +28,6 @@ ELASTIC = replace(
     loses_machine=True,
     in_torch=True,
 )
-# By default it waits 30 s for more workers, and gives one up after three heartbeats of 5 s.
-SETTINGS = {TORCHRUN: "", TUNED: ",last_call_timeout=1,keep_alive_interval=1"}
 
 
 def _has_run_on(workers: int, count: int) -> Callable[[Sequence[Step]], bool]:
@@ -52,10 +50,10 @@ def _our_loss(cluster: Cluster) -> Figures:
     return _costs(trial.steps, before)
 
 
-def _torchruns_loss(settings: str) -> Figures:
+def _torchruns_loss() -> Figures:
     with peers.running(PEER) as peer:
         for index in range(WORKERS):
-            peer.start_torchrun(index, settings)
+            peer.start_torchrun(index)
         peer.until(_has_run_on(WORKERS, STEPS_BEFORE))
         before = len(peer.steps) - 2 * WORKERS
         (peer.folder / f"kill-{WORKERS - 1}").touch()
@@ -66,9 +64,7 @@ def _torchruns_loss(settings: str) -> Figures:
 @contextmanager
 def _loss(_: Setting) -> Iterator[Sides]:
     with local_cluster(torch=True) as cluster:
-        yield {OURS: partial(_our_loss, cluster)} | {
-            x: partial(_torchruns_loss, SETTINGS[x]) for x in SETTINGS
-        }
+        yield {OURS: partial(_our_loss, cluster), TORCHRUN: _torchruns_loss}
 
 
 def _has_ended(steps: Sequence[Step]) -> bool:
@@ -152,7 +148,6 @@ TORCH_LOSS = Case(
     "torch-loss",
     "PyTorch: a worker lost without notice, with no machine to replace it",
     _loss,
-    [Target(PAUSE, "at most", 0.3, each) for each in SETTINGS],
-    runs=3,
+    [Target(PAUSE, "at most", 0.3, TORCHRUN)],
 )
 TORCH_KILLS = Case("torch-kills", "PyTorch: one kill a minute", _kills, [Target(SAME, "at least", 1)], runs=1)

@@ -18,6 +18,10 @@ from bench.recovery.timeline import Step
 PATIENCE_SECONDS = 400
 _SCRIPTS = "bench.recovery.scripts"
 _RENDEZVOUS = "127.0.0.1:29400"
+# By default torchrun waits 30 s for more workers, and gives one up after three heartbeats of 5 s.
+_QUICK = "last_call_timeout=1,keep_alive_interval=1"
+# With the store that torchrun shares by default, a restart took five times as long.
+_OWN_STORE = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": 1}
 
 
 class Peer:
@@ -56,12 +60,12 @@ class Peer:
             )
         self._processes.append(process)
 
-    def start_torchrun(self, index: int, settings: str) -> None:
+    def start_torchrun(self, index: int) -> None:
         """The first has the rendezvous, and so must not be lost."""
         options = [f"--nnodes=1:{self._workload.workers}", "--max-restarts=9", "--local-addr=127.0.0.1"]
         options += ["--rdzv-backend=c10d", f"--rdzv-endpoint={_RENDEZVOUS}", "--rdzv-id=bench"]
-        options += [f"--rdzv-conf=is_host={int(index == 0)}{settings}", "-m", f"{_SCRIPTS}.torch_elastic"]
-        self.start([sys.executable, "-m", "torch.distributed.run", *options], WORKER=index)
+        options += [f"--rdzv-conf=is_host={int(index == 0)},{_QUICK}", "-m", f"{_SCRIPTS}.torch_elastic"]
+        self.start([sys.executable, "-m", "torch.distributed.run", *options], WORKER=index, **_OWN_STORE)
 
     def start_lighthouse(self) -> None:
         """As torchft's own guide starts it."""
