@@ -8,8 +8,9 @@ import yaml
 
 from keepstep_client import assets, local
 from tests.command import Keepstep
+from tests.e2e.elastic import by_index, sizes, until_size
 from tests.e2e.jobs import SPREAD, causes, current_pods
-from tests.kubectl import TEST_LABEL
+from tests.kubectl import TEST_LABEL, condition
 
 pytestmark = pytest.mark.usefixtures("tidy")
 
@@ -129,3 +130,19 @@ def test_torchrun_finds_its_peers_on_the_hosts_network(kubectl):
     job["spec"]["roles"]["worker"]["template"]["spec"] |= {"hostNetwork": True, **SPREAD}
     kubectl.apply(job)
     assert final_logs(kubectl, "on-host").count("Final state") == 2
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1500)
+@pytest.mark.usefixtures("all_images")
+def test_the_flax_example_on_the_library_goes_on_without_an_evicted_worker(kubectl):
+    calm = example("jax-flax/library.yaml", "calm", steps=600)
+    calm["spec"]["roles"]["worker"]["replicas"] = 1
+    kubectl.apply(calm)
+    (expected,) = re.findall("Final weights: [0-9a-f]+", final_logs(kubectl, "calm"))
+    kubectl.apply(example("jax-flax/library.yaml", "evicted", steps=600, pause=0.05))
+    until_size(kubectl, "evicted", 2)
+    kubectl.evict(by_index(kubectl, "evicted")[0])
+    assert set(re.findall("Final weights: [0-9a-f]+", final_logs(kubectl, "evicted"))) == {expected}
+    status = kubectl.status("evicted")
+    assert (sizes(status)[-3:], condition(status, "Exact")["status"]) == ([2, 1, 2], "True")
