@@ -8,7 +8,6 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 MARKS := not slow
 LIBRARY := tests/unit/library/backends tests/unit/library/core tests/unit/library/keras tests/integration/library
 FRAMEWORKS := tests/integration/frameworks
-UNIT_FRAMEWORKS := tests/unit/library/frameworks
 UNIT_TENSORFLOW := tests/unit/library/backends tests/unit/library/keras tests/unit/agent/plain_scripts/test_formats.py
 TRAINING := tests/integration/library tests/released/library
 JOBS := tests/integration/operator tests/integration/pod
@@ -30,7 +29,7 @@ CONTAINER := $(shell test "$$(uname)" = Linux && command -v apt-get >/dev/null |
 
 .PHONY: demo test test-on-cluster test-off-cluster test-fast test-full test-xla test-two-devices
 .PHONY: test-training test-jobs test-rest test-unit test-unit-tensorflow test-unit-no-framework
-.PHONY: test-frameworks test-unit-frameworks test-gpu
+.PHONY: test-frameworks test-gpu
 .PHONY: chaos bench picture docs test-library lint format crds lock
 
 demo: $(VENV)/.command  ## Train on a local cluster that loses a node and gets it back. ARGS=--keep leaves it running.
@@ -59,7 +58,7 @@ SIDE_BY_SIDE := --jobs=4 --output-sync=target
 test-off-cluster: ON_VARIANTS = $(if $(MARKS),$(SAMPLE),$(LIBRARY))
 test-off-cluster: test-training test-jobs test-frameworks test-rest test-unit test-xla test-two-devices
 
-test-unit: test-unit-no-framework test-unit-tensorflow test-unit-frameworks
+test-unit: test-unit-no-framework test-unit-tensorflow
 endif
 
 test-training: $(VENV)/.development
@@ -72,7 +71,7 @@ test-rest: $(VENV)/.development
 	$(BIN)/pytest -m "$(MARKS)" $(addprefix --ignore=,tests/unit tests/e2e tests/gpu $(TRAINING) $(JOBS) $(FRAMEWORKS))
 
 test-unit-no-framework: $(VENV)/.development
-	$(BIN)/pytest -m "$(MARKS)" --variant=no-framework tests/unit $(addprefix --ignore=,$(UNIT_TENSORFLOW) $(UNIT_FRAMEWORKS))
+	$(BIN)/pytest -m "$(MARKS)" --variant=no-framework tests/unit $(addprefix --ignore=,$(UNIT_TENSORFLOW))
 
 test-unit-tensorflow: $(VENV)/.development
 	$(BIN)/pytest -m "$(MARKS)" $(UNIT_TENSORFLOW)
@@ -80,15 +79,12 @@ test-unit-tensorflow: $(VENV)/.development
 test-frameworks: $(VENV)/.development
 	$(BIN)/pytest -m "$(MARKS)" $(FRAMEWORKS)
 
-test-unit-frameworks: $(VENV)/.development
-	$(BIN)/pytest -m "$(MARKS)" $(UNIT_FRAMEWORKS)
-
 # The machine's own PyTorch and JAX are those that fit its driver. Workers share the one GPU.
 GPU_PYTHON ?= python3
 ON_A_GPU := PYTHONPATH=$(CURDIR)/client:$(CURDIR)/worker_image:$$PYTHONPATH XLA_PYTHON_CLIENT_PREALLOCATE=false $(GPU_PYTHON)
-GPU_TESTS := $(ON_A_GPU) -m pytest --confcutdir=$(FRAMEWORKS) -k "not tensorflow" $(ARGS)
+GPU_TESTS := $(ON_A_GPU) -m pytest --confcutdir=$(FRAMEWORKS) -k "not tensorflow and not pretrained" $(ARGS)
 test-gpu:  ## PyTorch and JAX on a GPU: their tests, the drill on real models, and what they cost. See CONTRIBUTING.md.
-	$(GPU_TESTS) tests/gpu $(UNIT_FRAMEWORKS) $(FRAMEWORKS)
+	$(GPU_TESTS) tests/gpu $(FRAMEWORKS)
 	$(ON_A_GPU) -m bench.gpu
 
 test-xla test-two-devices: $(VENV)/.development  ## The library's tests as with a GPU's XLA, or with two GPUs in a worker.

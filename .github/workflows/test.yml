@@ -27,9 +27,8 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
-      # TensorFlow's image is built once, and copied to both nodes.
+      # PyPI's PyTorch brings CUDA. TensorFlow's image is built once, and copied to both nodes.
       - name: Make room
-        if: matrix.target == 'test-on-cluster'
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc
       - run: make "$TARGET"
         env:

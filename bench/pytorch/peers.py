@@ -68,10 +68,7 @@ class Peer:
         self.start([sys.executable, "-m", "torch.distributed.run", *options], WORKER=index, **_OWN_STORE)
 
     def start_lighthouse(self) -> None:
-        """As torchft's own guide starts it."""
-        program = str(Path(sys.executable).with_name("torchft_lighthouse"))
-        times = ["--quorum_tick_ms=100", "--join_timeout_ms=10000"]
-        self.start([program, f"--bind={_RENDEZVOUS}", "--min_replicas=1", *times])
+        self.start([sys.executable, "-m", f"{_SCRIPTS}.torch_ft"], LIGHTHOUSE=_RENDEZVOUS)
 
     def start_replica(self, index: int, name: str) -> None:
         # Under a shell, which stands for the launcher that it kills with itself.

@@ -18,7 +18,7 @@ from keepstep_client.errors import KeepstepError
 _COMPLETE = "_KEEPSTEP_COMPLETE"
 
 app = typer.Typer(
-    help="Distributed TensorFlow on Kubernetes that survives preemption.",
+    help="Distributed training on Kubernetes that survives preemption.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

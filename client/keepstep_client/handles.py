@@ -180,7 +180,7 @@ class Job(Handle[JobStatus]):
         return Path(folder)
 
     def load_model(self, checkpoint: str = "Best", **options: Any) -> Any:
-        """The Keras model of a checkpoint, named as for `download`. The options are `keepstep.load`'s."""
+        """What `keepstep.load` makes of a checkpoint, which is named as for `download`."""
         import keepstep
 
         with tempfile.TemporaryDirectory(prefix="keepstep-") as scratch:

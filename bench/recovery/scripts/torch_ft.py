@@ -1,16 +1,27 @@
 """For torchft, with one process in each replica group. Each has its own part of every batch."""
 
+import importlib
 import os
+import signal
 import socket
+import sys
+import time
 from datetime import timedelta
 from typing import Any
+from unittest.mock import Mock
 
 import torch.distributed as dist
-import torchft
 
 from bench.recovery.scripts import torch_workload as workload
 
+# Its telemetry is off, and does not import with the OpenTelemetry that the stores' libraries bring.
+sys.modules["torchft.otel"] = Mock()
+torchft = importlib.import_module("torchft")
 socket.gethostname = lambda: "localhost"  # by which it tells a new replica where to fetch the state
+if address := os.environ.get("LIGHTHOUSE"):  # with the times of torchft's own guide
+    server = importlib.import_module("torchft.coordination").LighthouseServer
+    lighthouse = server(address, min_replicas=1, join_timeout_ms=10_000, quorum_tick_ms=100)
+    signal.pause()
 replica, replicas = int(os.environ["REPLICA"]), int(os.environ["REPLICAS"])
 model, inner = workload.build()
 
@@ -34,6 +45,11 @@ manager = torchft.Manager(
     world_size=1,
 )
 wrapper, optimizer = torchft.DistributedDataParallel(manager, model), torchft.Optimizer(manager, inner)
+# So that a calm run has all replicas from its first step.
+(workload.FOLDER / f"ready-{replica}").touch()
+while len(list(workload.FOLDER.glob("ready-*"))) < replicas:
+    time.sleep(0.1)
+time.sleep(0.3)  # for the lighthouse to have heard the last one
 while (step := manager.current_step()) < workload.STEPS:
     optimizer.zero_grad()
     workload.loss_of(wrapper, workload.share(step, replica, replicas)).backward()

@@ -48,7 +48,7 @@ JOB = Resource(
     JOB_KIND,
     JOB_PLURAL,
     "tj",
-    "A distributed TensorFlow training run that resumes after it loses a pod.",
+    "A distributed training run that resumes after it loses a pod.",
     Spec,
     Status,
     [_name_rule(MAX_NAME), equal_gpus_at_creation(".spec")],

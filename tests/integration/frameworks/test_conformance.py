@@ -10,6 +10,7 @@ import pytest
 
 from keepstep.protocol.folder import HISTORY, saved_checkpoints
 from keepstep.protocol.names import EXIT_STOPPED
+from tests.integration.frameworks.marks import quick_in_torch
 from tests.workers import SCRIPTS, run_workers
 
 KILLED = 128 + signal.SIGKILL
@@ -65,6 +66,7 @@ def test_stops_kills_and_other_sizes_in_both_stages_change_no_bit(train, calm, t
     assert record_in(tmp_path)["inexact"] is None
 
 
+@pytest.mark.slow
 def test_the_export_the_latest_and_the_best_checkpoint_load(calm, framework):
     folder = calm()[1]
     logged = [each["metrics"] for each in history_in(folder)]
@@ -77,6 +79,7 @@ def test_the_export_the_latest_and_the_best_checkpoint_load(calm, framework):
     assert list(map(float, errors)) == pytest.approx(expected, rel=1e-2)
 
 
+@quick_in_torch
 def test_an_evaluator_scores_each_checkpoint_and_ends_with_the_trainers_state(train, calm, tmp_path):
     ended = train(tmp_path, 1, every_steps=10, evaluator=True)
     assert ended.of("evaluator-0")["weights"] == calm()[0].result["weights"]
@@ -85,12 +88,14 @@ def test_an_evaluator_scores_each_checkpoint_and_ends_with_the_trainers_state(tr
         assert f"Scored step {step} - held_out: {logged[step]:.4f}" in ended.output
 
 
+@quick_in_torch
 def test_weights_that_are_not_finite_are_never_saved(train, tmp_path):
     ended = train(tmp_path, 1, every_steps=1, poison=3)
     assert (ended.code, "Training has diverged by step 4" in ended.output) == (1, True)
     assert saved_checkpoints(tmp_path)[-1].name == "3"
 
 
+@quick_in_torch
 def test_a_run_goes_on_for_longer_but_not_with_another_model(train, tmp_path):
     assert train(tmp_path / "short", 1, stages=1, epochs=1).code == 0
     refused = train(tmp_path / "short", 1, stages=1, width=9)

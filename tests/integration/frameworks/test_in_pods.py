@@ -9,6 +9,7 @@ import pytest
 
 from keepstep.protocol.names import PROCESSES
 from tests import fork_server
+from tests.integration.frameworks.marks import quick_in_torch
 from tests.integration.pod.conftest import new_pod, on_volume  # noqa: F401
 from tests.integration.pod.job import new_job  # noqa: F401
 from tests.integration.pod.pod import variables_for
@@ -17,6 +18,7 @@ from tests.workers import SCRIPTS
 SCRIPT = "any_framework.py"
 
 
+@quick_in_torch
 def test_a_survivor_keeps_its_process_through_a_kill_and_a_join(new_job, framework):
     # Wide enough for the workers to swap slices, through NCCL if they can.
     job = new_job(2, script=SCRIPT, framework=framework, width=20_000)
@@ -85,6 +87,7 @@ def test_distributed_data_parallel_tells_a_lost_peer_from_a_failure(new_job):
     assert job.report(0).outcome == "PeerLost"
 
 
+@quick_in_torch
 @pytest.mark.parametrize("state", ["Weights", pytest.param("All", marks=pytest.mark.slow)])
 def test_a_warm_start_begins_with_another_runs_weights(new_pod, on_volume, framework, state):
     def train(location, **variables):
