@@ -9,7 +9,7 @@ from keepstep_client.convert.findings import Field
 from keepstep_client.kubectl import Json
 
 _PROCESSES = "PET_NPROC_PER_NODE"
-_OURS = group_variables(names.PYTORCH, "", 0, 1).keys()
+_OURS = {*group_variables(names.PYTORCH, "", 0, 1), "PET_RDZV_BACKEND", "PET_RDZV_ENDPOINT"}
 _FIXED = "the job has as many workers as its replicas say. Only a script that uses the library can be resized"
 _STATIC = "torchrun meets its peers at the leader's address, which is new in each attempt"
 _ELASTIC = {
@@ -20,7 +20,11 @@ _ELASTIC = {
 _OWN_PEERS = re.compile(
     r"--(rdzv[-_]endpoint|master[-_](addr|port)|node[-_]rank)[= ](?![\"']?\$)"
     r"|\bMASTER_(ADDR|PORT)=(?![\"']?\$)"
+    r"|\$[({]?PET_RDZV_"
 )
+# Such a back end ignores the leader's address, and the elasticPolicy's endpoint is gone.
+_DYNAMIC = re.compile(r"--rdzv[-_]backend[= ](?![\"']?static)")
+_ENDPOINT = re.compile(r"--rdzv[-_]endpoint")
 
 
 def convert_torchrun(fields: Mapping[str, Field], roles: Json) -> None:
@@ -48,7 +52,10 @@ def without_peers(trainer: Field) -> list[Json]:
     """Its variables, but for those that Keepstep sets."""
     variables: list[Json] = trainer.value.get("env", [])
     if taken := [each["name"] for each in variables if each.get("name") in _OURS]:
-        trainer["env"].dropped(f"{', '.join(taken)}: Keepstep sets these for each attempt")
-    if _OWN_PEERS.search(" ".join([*trainer.value.get("command", []), *trainer.value.get("args", [])])):
+        trainer["env"].dropped(f"{', '.join(taken)}: Keepstep tells the pods where to meet in each attempt")
+    words = " ".join([*trainer.value.get("command", []), *trainer.value.get("args", [])])
+    if _OWN_PEERS.search(words):
         trainer["command"].check("names its peers or its rank itself: remove that, and torchrun finds them")
+    elif _DYNAMIC.search(words) and not _ENDPOINT.search(words):
+        trainer["command"].check("names its peers' --rdzv-backend: remove that, or the pods never meet")
     return [each for each in variables if each.get("name") not in _OURS]

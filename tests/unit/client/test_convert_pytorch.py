@@ -49,7 +49,15 @@ def test_the_container_named_pytorch_stays_the_trainer():
 
 
 @pytest.mark.parametrize(
-    ("word", "is_doubted"), [("--master_addr=mnist-master-0", True), ("--master_addr=$(MASTER_ADDR)", False)]
+    ("word", "is_doubted"),
+    [
+        ("--master_addr=mnist-master-0", True),
+        ("--master_addr=$(MASTER_ADDR)", False),
+        ("--rdzv_backend=c10d", True),
+        ("--rdzv-backend=c10d --rdzv-endpoint=$MASTER_ADDR:$MASTER_PORT", False),
+        ("--rdzv-backend static", False),
+        ("--rdzv_endpoint=$(PET_RDZV_ENDPOINT)", True),
+    ],
 )
 def test_peers_that_are_named_by_hand_are_reported(word, is_doubted):
     own = {"command": ["torchrun", word], "env": [{"name": "MASTER_PORT", "value": "1"}]}
@@ -69,3 +77,9 @@ def test_peers_that_are_named_by_hand_are_reported(word, is_doubted):
 def test_what_cannot_be_carried_is_refused_by_name(document, words):
     with pytest.raises(KeepstepError, match=words):
         convert([document])
+
+
+def test_a_meeting_place_among_the_variables_is_dropped():
+    own = {"env": [{"name": f"PET_RDZV_{name}", "value": "x"} for name in ("BACKEND", "ENDPOINT")]}
+    job, findings = converted(pytorchjob({"Worker": pytorch(own)}))
+    assert ("env" in trainer(job), "PET_RDZV_ENDPOINT" in str(findings)) == (False, True)
