@@ -11,6 +11,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -18,7 +19,7 @@ import torch
 import torch.distributed.checkpoint as dcp
 
 from keepstep.protocol.folder import AttemptFolder, saved_checkpoints
-from keepstep_agent.plain_scripts import formats, mirror, selection
+from keepstep_agent.plain_scripts import copying, formats, mirror, selection
 from keepstep_agent.status import Status
 from keepstep_agent.storage.files import list_files
 from tests.repeats import repeats
@@ -355,3 +356,91 @@ def test_a_saver_that_is_frozen_at_any_moment_leaves_only_whole_checkpoints(scri
     finally:
         process.kill()
         process.wait()
+
+
+def save_in(script, *paths):
+    for path in paths:
+        (script.here / path).parent.mkdir(exist_ok=True)
+        torch.save(state(), script.here / path)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("rank0.pt", "rank1.pt"), ("pytorch_model.bin", "random_states_0.pkl", "custom_checkpoint_0.pkl")],
+    ids=["a file for each process", "accelerate"],
+)
+def test_a_step_folder_waits_for_its_last_file_of_tensors(script, names):
+    save_in(script, *(f"checkpoint-1/{name}" for name in names))
+    assert script.left() == ["checkpoint-1"]
+    for name in names:
+        assert script.staged() == script.left() == ["checkpoint-1"]
+        save_in(script, f"checkpoint-2/{name}")
+    assert script.staged() == ["checkpoint-2"]
+
+
+def test_a_step_folder_waits_a_moment_for_its_other_files(script):
+    for step in (1, 2):
+        save_in(script, f"step-{step}/model.pt")
+        assert script.staged() == ["step-1"] * (step - 1)
+        (script.here / f"step-{step}/meta.json").write_text("{}")
+        assert script.left() == [f"step-{step}"]
+    save_in(script, "step-3/model.pt")
+    assert script.left() == ["step-3"]
+
+
+def test_a_step_folder_that_gains_a_file_while_it_is_copied_is_copied_again(script, monkeypatch):
+    def copy(*arguments, copy=copying.copy):
+        copy(*arguments)
+        save_in(script, "step-1/optimizer.pt")
+        monkeypatch.setattr(copying, "copy", copy)
+
+    monkeypatch.setattr(selection, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(copying, "copy", copy)
+    save_in(script, "step-1/model.pt")
+    assert script.staged() == []
+    assert script.staged() == ["step-1"]
+
+
+def test_a_log_in_a_step_folder_neither_delays_a_checkpoint_nor_makes_one(script):
+    save_in(script, "resnet_epoch90/last.pt")
+    os.utime(script.here / "resnet_epoch90/last.pt", (5, 5))
+    for lines in (1, 2):
+        (script.here / "resnet_epoch90/train.log").write_text("loss\n" * lines)
+        assert (script.staged(), script.checkpoint.name) == (["resnet_epoch90"], "90")
+
+
+def test_a_callback_may_save_the_adapter_again_after_the_trainers_state(script):
+    save_in(script, "checkpoint-1/training_args.bin", "checkpoint-1/adapter_model.bin")
+    (file := script.here / "checkpoint-1/trainer_state.json").write_text("{}")
+    os.utime(file, (5, 5))
+    os.utime(script.here / "checkpoint-1/training_args.bin", (4, 4))
+    assert script.staged() == ["checkpoint-1"]
+
+
+def test_tensorflows_weights_in_a_folder_that_is_named_like_the_trainers_are_stored(script):
+    (folder := script.here / "checkpoint-5").mkdir()
+    (folder / "config.json").write_text("{}")
+    h5py.File(folder / "tf_model.h5", "w").close()
+    assert script.staged() == ["checkpoint-5"]
+    assert sorted(os.listdir(script.checkpoint / "mirror/checkpoint-5")) == ["config.json", "tf_model.h5"]
+
+
+def test_weights_of_an_unknown_format_in_such_a_folder_get_a_warning(script):
+    (folder := script.here / "checkpoint-5").mkdir()
+    (folder / "config.json").write_text("{}")
+    (folder / "flax_model.msgpack").write_text("weights")
+    assert script.left() == []
+    assert "flax_model.msgpack" in script.folder.report().warning
+
+
+@pytest.mark.parametrize("name", ["last.ckpt", "latest"])
+def test_a_warning_about_a_log_does_not_hide_one_about_what_a_script_resumes_from(script, monkeypatch, name):
+    monkeypatch.setattr(mirror, "UNNAMED_SECONDS", -1)
+    for each in ("hparams.yaml", "events.out.tfevents.1.host"):
+        (script.here / each).touch()
+    script.staged()
+    save_in(script, "epoch=0-step=9.ckpt")
+    file = script.here / name
+    file.symlink_to("epoch=0-step=9.ckpt") if file.suffix else file.write_text("epoch=0-step=9.ckpt")
+    script.staged()
+    assert name in script.folder.report().warning

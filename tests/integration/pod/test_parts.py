@@ -152,3 +152,27 @@ def test_a_pod_that_is_gone_holds_the_leader_up_only_briefly(new_group):
     other.agent.kill()
     _, report = launch(leader, 'shard("step-1", "one0"); index("step-1"); 1 / 0').ended()
     assert (report.stored, report.checkpoint, "does not answer" in report.warning) == (True, None, True)
+
+
+@pytest.mark.slow
+def test_a_scripts_own_folder_needs_the_other_pods_files_that_the_last_had(new_group):
+    save = 'tensors(f"step-{step}/rank{rank}.safetensors", f"{step}of{rank}"); '
+    for pod in reversed(new_group()):
+        launch(pod, f"step = 1; {save} 1 / 0").ended()
+    leader, other = new_group()
+    launch(other, "1 / 0").ended()
+    assert "step-2" in (launch(leader, f"step = 2; {save} 1 / 0").ended()[1].warning or "")
+    assert (
+        found_by_next(new_group) == [["step-1/rank0.safetensors=1of0", "step-1/rank1.safetensors=1of1"]] * 2
+    )
+
+
+@pytest.mark.slow
+def test_the_model_waits_for_a_pod_that_saves_later_than_the_leader(new_group, on_volume):
+    leader, other = new_group()
+    save = 'tensors(f"step-1/rank{rank}.safetensors", "mine")'
+    until_ready(launch(other, f'ready(); wait_for("go"); time.sleep(2); {save}'))
+    eventually(launch(leader, save).folder.ended.exists)
+    (other.folder.path / "go").touch()
+    model = read_manifest(open_store(on_volume), leader.ended()[1].outputs["model"])
+    assert "mirror/step-1/rank1.safetensors" in [each.path for each in model.files]

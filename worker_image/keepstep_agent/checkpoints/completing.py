@@ -52,7 +52,7 @@ class Completer:
     def complete_model(self, model: Path) -> None:
         """A job must not succeed with a part of its model."""
         try:
-            self._gatherer.complete(model)
+            self._gatherer.complete(model, is_model=True)
         except PartError as error:
             if error.all_have_finished:
                 raise FatalError(

@@ -34,6 +34,7 @@ _NUMBERED = re.compile(r"-([0-9]+)$")
 _TRANSIENT = re.compile(
     r"_temp(_[0-9a-f]+)?/part-|\.tmp[0-9a-f]*$|\.tempstate[0-9]+$|(^|/)workertemp_|\.bkp$|" + _DRAFT.pattern
 )
+_LOG = re.compile(r"(\.(log|csv|jsonl)|\.tfevents\.[^/]*|(^|[/_])logs?([-_][^/]*)?\.txt)$")
 _BACKUP_WEIGHTS, _BACKUP_METADATA = "latest.weights.h5", "training_metadata.json"
 _ORBAX_ROOT_METADATA = "_ROOT_METADATA"
 _KERAS_WEIGHTS = "model.weights.h5"
@@ -57,6 +58,15 @@ def is_transient(path: str, files: Files) -> bool:
 def is_draft(path: str) -> bool:
     """Whether it is going to be renamed."""
     return bool(_DRAFT.search(path))
+
+
+def is_log(path: str) -> bool:
+    """Whether it may grow between two saves."""
+    return bool(_LOG.search(path))
+
+
+def is_of_tensorflow(path: str) -> bool:
+    return path.endswith((".h5", ".hdf5", ".keras", ".index"))
 
 
 def may_hold_tensors(path: str) -> bool:
@@ -96,8 +106,12 @@ def check_shards(files: Files) -> None:
 
 
 def versions(files: Files, paths: Iterable[str] | None = None) -> set[Version]:
+    """A log has only one."""
     chosen = ((path, files[path]) for path in (files if paths is None else paths))
-    return {(path, about.st_ino, about.st_size, about.st_mtime_ns) for path, about in chosen}
+    return {
+        (path, 0, 0, 0) if is_log(path) else (path, about.st_ino, about.st_size, about.st_mtime_ns)
+        for path, about in chosen
+    }
 
 
 def is_own_json(path: str, files: Files) -> bool:

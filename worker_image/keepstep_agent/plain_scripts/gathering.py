@@ -3,14 +3,16 @@
 import filecmp
 import shutil
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from keepstep_agent.plain_scripts import copying, restored, step_folders
+from keepstep_agent.plain_scripts import copying, formats, restored, step_folders
 from keepstep_agent.plain_scripts.parts import NOTHING, Answer, Exchange
 from keepstep_agent.plain_scripts.step_folders import StepFolder, family_of, is_met
+from keepstep_agent.plain_scripts.truncation import DOUBT_SECONDS
 from keepstep_agent.status import Status
 from keepstep_agent.storage import transfer
 from keepstep_agent.storage.errors import UnsoundError
@@ -45,8 +47,12 @@ class Gatherer:
         self._completed: Path | None = None
         self._parts: set[str] = set()
         self._has_warned = False
+        # The last checkpoint's files, and since when the next has had fewer.
+        self._previous = set(restored.recorded(status.folder))
+        self._short_since: float | None = None
+        self._has_awaited_ends = False
 
-    def complete(self, copy: Path) -> None:
+    def complete(self, copy: Path, *, is_model: bool = False) -> None:
         """Raises `PartError`, and then it may be called again."""
         if copy == self._completed:
             return
@@ -59,18 +65,33 @@ class Gatherer:
             )
         own = {path: about for path, about in files.items() if not path.startswith(f"{restored.RANKS}/")}
         if folders := step_folders.find(copy / MIRROR, own, restored.untouched(self._status.folder, own)):
-            self._gather(copy / MIRROR, folders)
+            if is_model and any(each.is_own for each in folders):
+                self._await_ends()
+            self._gather(copy / MIRROR, folders, is_model=is_model)
+            self._previous, self._short_since = set(list_files(copy / MIRROR)), None
         self._completed = copy
 
     def close(self) -> None:
         self._exchange.close()
 
-    def _gather(self, mirror: Path, folders: list[StepFolder]) -> None:
+    def _await_ends(self) -> None:
+        """Only the end of a pod's script shows that it adds nothing more to a folder without an index."""
+        until, count = time.monotonic() + DOUBT_SECONDS, self._status.meter("the other pods' ends")
+        for rank in () if self._has_awaited_ends else self._ranks:
+            while not (self._exchange.last_answer(rank) or self._status.is_over or time.monotonic() > until):
+                count(1)
+                time.sleep(POLL_SECONDS)
+        self._has_awaited_ends = True
+
+    def _gather(self, mirror: Path, folders: list[StepFolder], *, is_model: bool) -> None:
         answers = self._ask(folders)
         parts = {part for each in answers for part in each.parts.values() if part}
         found: list[tuple[int, str, Manifest]] = []
         for newest, *older in step_folders.by_family(folders):
-            found += self._find_parts(newest, answers)
+            found += (its := self._find_parts(newest, answers))
+            if newest.is_own and not is_model:
+                theirs = (each.path.removeprefix(f"{MIRROR}/") for *_, part in its for each in part.files)
+                self._check_none_lacks(newest, {*newest.files, *theirs}, answers)
             for folder in older:
                 try:
                     found += self._find_parts(folder, answers)
@@ -93,7 +114,7 @@ class Gatherer:
         # Or the answers may be of a later save under the same name.
         now = copying.list_regular(self._status.folder.mirrored)
         for folder in folders:
-            for path in folder.written:
+            for path in (each for each in folder.written if not formats.is_log(each)):
                 changed = now[path].st_mtime_ns != folder.files[path].st_mtime_ns if path in now else None
                 if changed or (changed is None and folder.step is None):
                     raise PartError(folder.path, "was written again before all pods had sent their parts")
@@ -116,6 +137,16 @@ class Gatherer:
             if not is_met(size, sizes.get(path)):
                 raise PartError(folder.path, f"needs {path}, which no pod has written in full", answers)
         return found
+
+    def _check_none_lacks(self, folder: StepFolder, paths: set[str], answers: list[Answer]) -> None:
+        """A pod may have answered before its save, or in the middle of it."""
+        lacking = _tensors(folder, self._previous) - _tensors(folder, paths)
+        if not lacking or all(each.has_finished for each in answers):
+            return
+        self._short_since = self._short_since or time.monotonic()
+        was_cut_off = any(each.is_last and not each.has_finished for each in answers)
+        if was_cut_off or time.monotonic() - self._short_since < DOUBT_SECONDS:
+            raise PartError(folder.path, "has fewer files of tensors than the save before it", answers)
 
     def _await(self, folder: str, rank: int, read: Callable[[], T | None]) -> T:
         heard, since, count = None, time.monotonic(), self._status.meter(f"{rank} {time.monotonic()}")
@@ -144,3 +175,9 @@ class Gatherer:
             target.parent.mkdir(parents=True, exist_ok=True)
             source.replace(target)
         shutil.rmtree(download)
+
+
+def _tensors(folder: StepFolder, paths: Iterable[str]) -> Counter[str]:
+    """How many such files that folder's saver has under each name, numbers aside."""
+    names = map(formats.family, filter(formats.may_hold_tensors, paths))
+    return Counter(name for name in names if name.startswith(f"{formats.family(folder.path)}/"))

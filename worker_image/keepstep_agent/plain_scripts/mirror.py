@@ -25,6 +25,8 @@ from keepstep_agent.storage.manifest import MIRROR
 INCOMPLETE_SECONDS = 120
 # Tensors come a moment before the file that names them.
 UNNAMED_SECONDS = 2
+# No script resumes from these.
+_NOTES = (".yaml", ".yml", ".md", ".png", ".py")
 
 
 class Mirror:
@@ -41,7 +43,7 @@ class Mirror:
         # The files that are in no checkpoint, and since when.
         self._others: dict[str, float] = {}
         self._blocked_since: float | None = None
-        self._warned = False
+        self._warned = self._warned_of_note = False
         self._budget = PollBudget()
 
     def put_back(self, checkpoint: Path, rank: int = 0) -> None:
@@ -115,7 +117,7 @@ class Mirror:
         files = list_files(self._source, changing=True)
         regular = copying.regular(files)
         for path in files.keys() - regular.keys():
-            self._warn(f"{path} is a link or no regular file, so it is not stored.")
+            self._warn(path, f"{path} is a link or no regular file, so it is not stored.")
         return regular
 
     def _stage(self, files: Files, *, last: bool = False, finished: bool = False) -> list[Unfinished]:
@@ -137,23 +139,30 @@ class Mirror:
             extents = self._truncation.measure(files, single)
             if not finished:
                 self._truncation.check(extents, running=not last)
-            self._put_in_outbox(files, chosen, single, step)
+            self._put_in_outbox(files, chosen, single, selection.chosen, step)
             self._truncation.accept(extents)
             self._staged, self._folders = versions | formats.versions(self._json.kept), selection.chosen
         left = loose.keys() - {*single, *self._json.kept} | self._json.unparsed
+        for folder in (each for each in folders if not (each.has_tensors or each.drafts)):
+            left |= {path for path in folder.files if not path.endswith(".json")}
         others = (path for path in sorted(left) if not formats.is_transient(path, files))
         self._others = {path: self._others.get(path, time.monotonic()) for path in others}
         # Time alone may settle a step folder.
         self._seen = set() if selection.unfinished else formats.versions(files)
         return selection.unfinished
 
-    def _put_in_outbox(self, files: Files, chosen: list[str], single: list[str], step: int) -> None:
+    def _put_in_outbox(
+        self, files: Files, chosen: list[str], single: list[str], folders: list[StepFolder], step: int
+    ) -> None:
         draft = self._copy(files, chosen, self._folder.outbox)
         try:
             # The script does not wait for us.
             now = self._list()
             if changed := formats.versions(files, chosen) - formats.versions(now):
                 raise IncompleteError(min(changed)[0])
+            inside = tuple(f"{each.path}/" for each in folders)
+            if gained := [path for path in now.keys() - files.keys() if path.startswith(inside)]:
+                raise IncompleteError(min(gained))
             copies = list_files(draft / MIRROR)
             formats.select(draft / MIRROR, {path: copies[path] for path in single}, origin=self._source)
             # JSON tends to follow its tensors by a moment. What is about newer tensors must stay out.
@@ -196,16 +205,21 @@ class Mirror:
 
     def _warn_of(self, path: str) -> None:
         if path in self._json.unparsed:
-            self._warn(f"{path} is not JSON of up to 2 MiB, so only its last version that was is stored.")
+            self._warn(
+                path, f"{path} is not JSON of up to 2 MiB, so only its last version that was is stored."
+            )
         else:
             self._warn(
+                path,
                 f"Keepstep cannot tell when {path} is complete, so it is stored only when the script "
-                "finishes, and is not restored after a restart."
+                "finishes, and is not restored after a restart.",
             )
 
-    def _warn(self, message: str) -> None:
-        if not self._warned:
-            self._warned = True
+    def _warn(self, path: str, message: str) -> None:
+        """Status has room for one file. A log or a note must not hide one that the script may resume from."""
+        is_note = formats.is_log(path) or path.endswith(_NOTES)
+        if not (self._warned or (is_note and self._warned_of_note)):
+            self._warned, self._warned_of_note = not is_note, True
             self._status.warn(message)
 
 

@@ -56,10 +56,14 @@ class Exchange:
         self._store.create(f"{self._folder}/answers/{request or 'last'}/{rank}", content)
 
     def answer_to(self, request: str, rank: int) -> Answer | None:
-        for name in (request, "last"):
-            if content := self._store.read(f"{self._folder}/answers/{name}/{rank}"):
-                return Answer.from_json(content)
-        return None
+        return self._read_answer(request, rank) or self.last_answer(rank)
+
+    def last_answer(self, rank: int) -> Answer | None:
+        return self._read_answer("last", rank)
+
+    def _read_answer(self, name: str, rank: int) -> Answer | None:
+        content = self._store.read(f"{self._folder}/answers/{name}/{rank}")
+        return Answer.from_json(content) if content else None
 
     def reopen(self, rank: int) -> None:
         """Without a launcher, an agent that is restarted has taken its own end for the script's."""

@@ -42,11 +42,16 @@ def record(folder: AttemptFolder, checkpoint: Path, files: Files, rank: int) -> 
 
 def untouched(folder: AttemptFolder, files: Files) -> set[str]:
     """Those of the files that are as they were restored."""
-    try:
-        times = json.loads((folder.path / _RECORD).read_bytes())
-    except FileNotFoundError:
-        return set()
+    times = recorded(folder)
     return {path for path, about in files.items() if times.get(path) == about.st_mtime_ns}
+
+
+def recorded(folder: AttemptFolder) -> dict[str, int]:
+    """The files that were restored, with their times."""
+    try:
+        return dict(json.loads((folder.path / _RECORD).read_bytes()))
+    except FileNotFoundError:
+        return {}
 
 
 def _sources(checkpoint: Path, rank: int) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Chooses the step folders that go into a checkpoint: the newest whole one of each saver, and its best."""
 
 import time
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -82,9 +83,17 @@ class Selector:
         """For how long the script must leave it alone, if it has no file that ends a save."""
         if folder.has_last_file or folder.step is None:
             return 0
-        if previous := self._previous(folder):
-            return DOUBT_SECONDS if _entries(previous) - _entries(folder) else 0
-        return DOUBT_SECONDS if folder.may_be_the_trainers else SETTLE_SECONDS
+        if (previous := self._previous(folder)) is None:
+            return DOUBT_SECONDS if folder.may_be_the_trainers else SETTLE_SECONDS
+        expected = _tensors(previous)
+        # An index counts the shards itself, and a restored folder has the other pods' files too.
+        if previous.is_sharded or (self.pods > 1 and not previous.written):
+            expected = Counter(expected.keys())
+        if expected - _tensors(folder):
+            return DOUBT_SECONDS
+        # Other files, such as scores, need not come with every save.
+        lacks_others = _names(previous, previous.files).keys() - _names(folder, folder.files).keys()
+        return SETTLE_SECONDS if lacks_others else 0
 
     def _previous(self, folder: StepFolder) -> StepFolder | None:
         siblings = (each for each in self.held if each.family == folder.family)
@@ -100,8 +109,12 @@ class Selector:
             yield folder
 
 
-def _entries(folder: StepFolder) -> set[str]:
-    """The names under which it has tensors, without their numbers."""
+def _tensors(folder: StepFolder) -> Counter[str]:
     paths = (path for path in folder.files if folder.is_sharded or path.endswith(tensor_files.SUFFIXES))
-    inside = (path.removeprefix(f"{folder.path}/") for path in paths if not path.endswith(".json"))
-    return {formats.family(path.partition("/")[0]) for path in inside}
+    return _names(folder, (path for path in paths if not path.endswith(".json")))
+
+
+def _names(folder: StepFolder, paths: Iterable[str]) -> Counter[str]:
+    """How many of its entries have each name, numbers aside."""
+    entries = {path.removeprefix(f"{folder.path}/").partition("/")[0] for path in paths}
+    return Counter(map(formats.family, entries))

@@ -19,6 +19,7 @@ from keepstep_agent.storage.files import open_file
 ORBAX_MARK = "_CHECKPOINT_METADATA"
 _DCP_INDEX, _DCP_SHARD = ".metadata", ".distcp"
 _TRAINER_STATE, _TRAINER_ARGUMENTS = "trainer_state.json", "training_args.bin"
+_ACCELERATE_STATE = "random_states_0.pkl"
 _TRAINER_FOLDER = re.compile("checkpoint-[0-9]+")
 # The Trainer writes these before its state.
 _TRAINER_FILE = re.compile(r"(adapter_|pytorch_)?model\b.*|config\.json|(optimizer|scheduler)\.pt")
@@ -55,7 +56,8 @@ class StepFolder:
 
     @property
     def changed_at(self) -> int:
-        return max((about.st_mtime_ns for about in (*self.files.values(), *self.drafts.values())), default=0)
+        files = {**self.files, **self.drafts}
+        return max((files[path].st_mtime_ns for path in files if not formats.is_log(path)), default=0)
 
     @property
     def is_sharded(self) -> bool:
@@ -69,14 +71,20 @@ class StepFolder:
 
     @property
     def has_last_file(self) -> bool:
-        """The one with which the Trainer, Orbax or Accelerate ends a save."""
-        return any(map(self._has, (_TRAINER_STATE, ORBAX_MARK, "random_states_0.pkl")))
+        """The one with which the Trainer or Orbax ends a save."""
+        return self._has(_TRAINER_STATE) or self._has(ORBAX_MARK)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether nothing in it says which files it needs."""
+        return not (self.has_last_file or self.is_sharded)
 
     @property
     def may_be_the_trainers(self) -> bool:
         names = (posixpath.basename(path) for path in self.files)
         is_named_so = _TRAINER_FOLDER.fullmatch(posixpath.basename(self.path))
-        return bool(is_named_so) and any(map(_TRAINER_FILE.fullmatch, names))
+        is_like_it = bool(is_named_so) and any(map(_TRAINER_FILE.fullmatch, names))
+        return is_like_it and not self._has(_ACCELERATE_STATE)
 
     @property
     def has_metrics(self) -> bool:
@@ -138,6 +146,8 @@ class StepFolder:
         parent, name = posixpath.split(path)
         if name.endswith(_DCP_SHARD):
             return _index_of(path)
+        if name.startswith("adapter_"):  # which a callback may save after the state
+            return None
         is_the_trainers = parent == self.path and self._has(_TRAINER_STATE) and _TRAINER_FILE.fullmatch(name)
         return self._in(_TRAINER_STATE) if is_the_trainers else None
 
@@ -228,7 +238,11 @@ def find(root: Path, files: Files, restored: Collection[str] = ()) -> list[StepF
         whole = {path: files[path] for path in paths if not formats.is_draft(path)}
         written = frozenset(path for path in whole if path not in restored)
         folders.append(StepFolder(root, top, whole, written, drafts))
-    return sorted(folders, key=lambda each: each.recency)
+    # Keras and Transformers for TensorFlow write a config.json too.
+    ours = (
+        each for each in folders if each.has_tensors or not any(map(formats.is_of_tensorflow, each.files))
+    )
+    return sorted(ours, key=lambda each: each.recency)
 
 
 def by_family(folders: list[StepFolder]) -> list[list[StepFolder]]:
