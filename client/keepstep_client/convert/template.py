@@ -67,6 +67,7 @@ def _mend(container: Field) -> None:
     for key in ("image", "name"):
         if key not in container:
             raise container[key].refusal("is missing")
+    container.value["name"] = container["name"].text()
     for key in (each for each in ("command", "args") if each in container):
         if not isinstance(container[key].value, list):
             raise container[key].refusal("must be a list of words")
