@@ -45,7 +45,7 @@ spec:
       jsonPath: .metadata.creationTimestamp
     schema:
       openAPIV3Schema:
-        description: A distributed TensorFlow training run that resumes after it loses a pod.
+        description: A distributed training run that resumes after it loses a pod.
         type: object
         required:
         - spec

@@ -107,7 +107,9 @@ def test_weak_and_numpy_arrays_come_back_as_such(restart):
 
 
 @pytest.mark.parametrize("compile", [lambda each: each, nnx.jit, jax.jit])
-def test_an_nnx_module_moves_its_statistics_and_its_streams(restart, compile):
+def test_an_nnx_module_moves_its_statistics_and_its_streams(restart, compile, monkeypatch):
+    # On a GPU the run would else be refused here, or be in doubt for another reason.
+    monkeypatch.setattr(private, "has_started", lambda: False)
     run, rngs = restart(shards=2, deterministic=True), nnx.Rngs(0)
     model = nnx.Sequential(nnx.BatchNorm(3, momentum=0.5, rngs=rngs), nnx.Dropout(0.5, rngs=rngs))
     squares = compile(lambda model, x: (model(x) ** 2).mean())

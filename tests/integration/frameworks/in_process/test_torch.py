@@ -105,7 +105,7 @@ def test_a_loaders_passes_each_have_every_example_once_in_another_order(restart)
 
 def test_an_edited_rate_is_taken_up_and_said(restart, capsys):
     for rate, steps in ((0.1, 2), (0.01, 3)):
-        model, optimizer = linear(run := restart(), rate)
+        model, optimizer = linear(run := restart(deterministic=True), rate)
         train(run, model, optimizer, steps, lr_scheduler.ExponentialLR(optimizer, 0.5))
     assert optimizer.param_groups[0]["lr"] == pytest.approx(0.01 / 8)
     assert "changed the initial_lr of optimizer from 0.1 to 0.01" in capsys.readouterr().err
