@@ -94,6 +94,29 @@ class HeldOut:
         return x[index], y[index]
 
 
+def endless_held_out():
+    while True:
+        rows = np.random.permutation(70)[:8]
+        may_die("a validation that cannot be repeated")
+        yield x[rows], y[rows]
+
+
+def errors(labels, predicted):
+    may_die("a reducer")
+    return np.abs(labels - predicted)
+
+
+def evaluated():
+    may_die("before evaluate")
+    worst = {"worst": (errors, lambda parts: np.concatenate(parts).max())}
+    return run.evaluate(model, HeldOut(), batch_size=8, reducers=worst, verbose=0)
+
+
+class Evaluates(keras.callbacks.Callback):
+    def on_epoch_begin(self, epoch, logs=None):
+        run.log({"evaluated": evaluated()[0]})
+
+
 class Sampling(keras.layers.Layer):
     """It also moves its statistics in validation, as the layers of pix2pix do."""
 
@@ -119,6 +142,8 @@ def in_a_loop(data):
     for step, batch in run.steps(
         5 * int(given["epochs"]), data=data, state={"model": model, "history": history}
     ):
+        if given["by"] == "steps, evaluating" and step % 5 == 0:
+            history.setdefault("evaluated", []).append(evaluated())
         for _ in range(2):
             loss, gradients = run.value_and_grad(loss_of, model.trainable_weights, batch)
             model.optimizer.apply(gradients, model.trainable_weights)
@@ -150,7 +175,7 @@ data = {
     "uneven": lambda: {"x": of_uneven_shard},
     "generator": lambda: {"x": batches(), "steps_per_epoch": 5},
 }[given["data"]]()
-if given["by"] == "steps":
+if given["by"].startswith("steps"):
     history = in_a_loop(data["x"])
 else:
     decay = keras.callbacks.LearningRateScheduler(lambda _, rate: 0.99 * rate)
@@ -158,6 +183,9 @@ else:
     held_out = HeldOut() if given["by"] == "hooks" else tf.data.Dataset.from_tensor_slices((x, y)).batch(12)
     data |= {"validation_data": held_out, "callbacks": callbacks, "epochs": int(given["epochs"])}
     data |= {"validation_batch_size": 8} if given["by"] == "hooks" else {}
+    if given["by"] == "generators":
+        data |= {"validation_data": endless_held_out(), "validation_steps": 3}
+    callbacks += [Evaluates()] * (given["by"] == "fit, evaluating")
     history = run.fit(model, **data, verbose=0, export=False).history
 state = b"".join(each.numpy().tobytes() for each in (*model.weights, *model.optimizer.variables))
 result = {"state": hashlib.sha256(state).hexdigest(), "history": history, "earlier": earlier}

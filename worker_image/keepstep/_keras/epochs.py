@@ -62,6 +62,10 @@ class Epochs:
         stage.all_hold_the_state = len(set(collective.exchange(" ".join(callbacks.kinds).encode()))) == 1
         # Batch hooks may log at every step, which is too often to share.
         self._rescue = stage.rescue(may_share_history=not collective.any(callbacks.own_batch_hooks))
+        stage.or_alone = self._or_alone
+
+    def _or_alone(self, ask: Callable[[], Any]) -> Any:
+        return self._rescue.or_alone_for_a_while(ask) if self._rescue.workers_are_alike else ask()
 
     def train(self) -> None:
         stage, record = self._stage, self._record
@@ -127,6 +131,7 @@ class Epochs:
         with self._rescue.by(without_batches):
             batches = stage.cursor.take(min(limits))
         begin_batch()
+        self._rescue.regroup_if_alone(lambda: self._rewind(batches, 0))  # a hook may have evaluated
         with self._rescue.by(lambda: self._rewind(batches, 0)):
             self._rescue.share_history()
         with (
@@ -226,13 +231,16 @@ class Epochs:
             if is_live:
                 at_beginning.extend((stage.state.tensors(), record.optimizer_targets))
 
+        run = partial(validation.run, callbacks, begin=begin, or_alone=None if is_live else stage.or_alone)
         with stage.boundary.totals_kept():
             while True:
                 try:
-                    with self._rescue.by(rewind, is_live=is_live), contextlib.suppress(StopVotedError):
-                        results = validation.run(callbacks, record.validations, stage.age, stage, begin=begin)
-                        record.validations += 1
-                        return results
+                    with self._rescue.by(rewind, is_live=is_live):
+                        with contextlib.suppress(StopVotedError):
+                            results = run(record.validations, stage.age, stage)
+                            record.validations += 1
+                            return results
+                        self._rescue.require_peers()  # a stop would count on the leader to save
                     stage.stop(before, is_live=is_live)
                 except RegroupedError:
                     self._agree()

@@ -26,17 +26,20 @@ from keepstep._core.reporting.history import as_number
 from keepstep._core.reporting.notes import Notes
 from keepstep._core.reporting.progress import ProgressReporter, describe
 from keepstep._core.resuming.warm_start import WarmStart
+from keepstep._core.stages.rescue import FINISH_SECONDS, OrAlone, never_alone
 from keepstep._core.stages.sequence import Stages
 from keepstep._core.stages.stage import Stage
 from keepstep._keras.callbacks.callback_list import Callbacks
 from keepstep._keras.callbacks.context import CallbackContext
 from keepstep._keras.origins import start_warm
-from keepstep._keras.step.calls import Call, call_for
+from keepstep._keras.step.calls import Call, Outcome, call_for
 from keepstep._keras.step.differences import Differences
 from keepstep._keras.step.graph import prepare, rehearse
 from keepstep.protocol.records import Phase
 
 Reducers = Mapping[str, tuple[Callable[[Any, Any], Any], Callable[[list[Any]], float]]]
+# For each part of each batch, by the name of the reducer.
+Collected = list[list[dict[str, Any]]]
 
 # An evaluation that is stopped must be done again, so a resize waits a little for its end.
 STOP_DELAY_SECONDS = 5
@@ -92,8 +95,13 @@ class Evaluation:
         stage: Stage[Any] | None = None,
         *,
         begin: Callable[[], None] | None = None,
+        or_alone: OrAlone | None = None,
     ) -> Results:
-        """For a stage, it raises `StopVotedError` if that must stop. `begin` replaces `on_test_begin`."""
+        """For a stage, it raises `StopVotedError` if that must stop. `begin` replaces `on_test_begin`.
+
+        One that cannot be done again is given `or_alone`, and tries to get to its end before a restart.
+        """
+        ask, delay = or_alone or never_alone, FINISH_SECONDS if or_alone else STOP_DELAY_SECONDS
 
         def call_back(hook: str, *arguments: Any) -> None:
             # Loading has left Python's generators as the last of this worker's examples had them.
@@ -101,36 +109,54 @@ class Evaluation:
                 self._boundary.reseed_python(Purpose.CALLBACKS, *position, done, *hook.encode())
             callbacks.call(hook, *arguments)
 
+        def cursor() -> Cursor:
+            """A worker that goes on alone takes other parts of each batch."""
+            new = Cursor(self._source, self._key, Position(lap, done))
+            return cursors.setdefault(self._collective.generation, new)
+
+        def take_and_test() -> tuple[list[Batch], Outcome, Collected]:
+            batches = cursor().take(int(min(self._call.length, (self.steps or math.inf) - done)))
+            numbers = range(done, done + len(batches))
+            seeds = [self._boundary.seeds(Purpose.VALIDATION, *position, each) for each in numbers]
+            return batches, *self._test(batches, seeds, self._shutdown.vote(delay=delay))
+
         with self._progress.during(Phase.TRACING_EVALUATION), self._boundary.evaluating():
-            cursor, position = Cursor(self._source, self._key, Position(lap)), (self._key.seed, age)
+            cursors, position = dict[int, Cursor](), (self._key.seed, age)
             self._boundary.reseed_alike(Purpose.VALIDATION, *position)
             begin() if begin else callbacks.call("on_test_begin")
             self._model.reset_metrics()
             done, records = 0, 0
-            collected: list[list[dict[str, Any]]] = []
-            while done == 0 or (done != self.steps and not cursor.lap_is_over()):
+            collected: Collected = []
+            while done == 0 or (done != self.steps and not ask(lambda: cursor().lap_is_over())):
                 call_back("on_test_batch_begin", done)
-                batches = cursor.take(int(min(self._call.length, (self.steps or math.inf) - done)))
-                numbers = range(done, done + len(batches))
-                seeds = [self._boundary.seeds(Purpose.VALIDATION, *position, each) for each in numbers]
-                votes, logs, predictions = self._call(
-                    batches, seeds, self._shutdown.vote(delay=STOP_DELAY_SECONDS)
-                )
+                batches, (votes, logs, _), of_batches = ask(take_and_test)
                 self._progress.beat(Phase.EVALUATING)
                 if stage and stage.must_stop(votes):
                     raise StopVotedError
-                if self._reducers:
-                    collected += map(self._collect, batches, predictions)
+                collected += of_batches
                 done, records = done + len(batches), records + sum(batch.whole for batch in batches)
                 call_back("on_test_batch_end", done - 1, dict(logs))
             self._progress.beat(Phase.CALLING_BACK)
-            logs |= self._combine(collected)
-            cursor.end_epoch()
+            logs |= self._combine(collected if self._collective.shards else self._of_all(collected))
+            cursor().end_epoch()
             call_back("on_test_end", dict(logs))
             return Results(logs, done, records)
 
     def settle(self, laps: int) -> None:
         self._source.settle(self._key, laps)
+
+    def _test(self, batches: list[Batch], seeds: list[Any], vote: int) -> tuple[Outcome, Collected]:
+        """With shards it is all or nothing, and so includes what the peers have collected."""
+        state, collective = self._boundary.state, self._collective
+        before = state.tensors() if self._reducers and collective.shards else None
+        outcome = self._call(batches, seeds, vote)
+        collected = list(map(self._collect, batches, outcome.predictions)) if self._reducers else []
+        try:
+            return outcome, self._of_all(collected) if collective.shards else collected
+        except collective.Error:
+            assert before is not None
+            state.restore(before, state.optimizer_targets())
+            raise
 
     def _collect(self, batch: Batch, predictions: list[Any]) -> list[dict[str, Any]]:
         def of_part(part: Part, predicted: Any) -> dict[str, Any]:
@@ -140,10 +166,10 @@ class Evaluation:
 
         return [of_part(part, each) for part, each in zip(batch.parts, predictions, strict=True) if part.rows]
 
-    def _combine(self, collected: list[list[dict[str, Any]]]) -> dict[str, float]:
-        """Every worker combines what all have collected, in the order of the data."""
+    def _of_all(self, collected: Collected) -> Collected:
+        """Of all workers, in the order of the data."""
         if not self._reducers:
-            return {}
+            return []
         try:
             own = VALUES.pack(collected)
         except TypeError as error:
@@ -151,7 +177,10 @@ class Evaluation:
                 f"What a reducer collects must be numbers, text or arrays, but {error}."
             ) from error
         by_worker = map(VALUES.unpack, self._collective.exchange(own))
-        shares = [share for batch in zip(*by_worker, strict=True) for parts in batch for share in parts]
+        return [[share for parts in batch for share in parts] for batch in zip(*by_worker, strict=True)]
+
+    def _combine(self, collected: Collected) -> dict[str, float]:
+        shares = [share for batch in collected for share in batch]
         return {
             name: as_number(name, combine([share[name] for share in shares]))
             for name, (_, combine) in self._reducers.items()
@@ -185,7 +214,10 @@ class Evaluator:
     ) -> Any:
         """Not a stage: it changes no weight, so after a restart it simply runs again."""
         collective, stage = self._backend.collective, self._stages.current
+        age, or_alone = (stage.age, stage.or_alone) if stage else (0, never_alone)
         with self._progress.during(Phase.TRACING_EVALUATION):
+            if collective.shards:  # a loss must show before the data is opened, which cannot be done twice
+                or_alone(collective.confirm)
             steps = optional_count("steps", steps)
             use = Use(has_epochs=True, steps=steps, evaluating=True, notes=self._notes)
             source = keras_source(data, collective, "x", batch_size, False, use)
@@ -202,7 +234,7 @@ class Evaluator:
                 self._backend.as_in_stage() if is_seeded else contextlib.nullcontext(),
             ):
                 # Within a loop of `steps`, a vote to stop is met when that step ends.
-                results = evaluation.run(hooks, 0, stage.age if stage else 0)
+                results = evaluation.run(hooks, 0, age, or_alone=or_alone)
             evaluation.settle(1)
             logs = results.logs if stage else self._warm_start.results_of(model, results.logs)
         if verbose:

@@ -32,6 +32,9 @@ class _Step(NamedTuple):
     def backward(self, *arguments: Any) -> Any:
         return self.rescue.or_alone(lambda: self.boundary.backward(*arguments), self._take_all_shards)
 
+    def or_alone(self, ask: Callable[[], Any]) -> Any:
+        return self.rescue.or_alone_for_a_while(ask, self._take_all_shards)
+
     def _take_all_shards(self) -> None:
         if self.stage.plan.source:
             self.boundary.replace(self.stage.take_again())
@@ -116,7 +119,7 @@ class Loop:
         with rescue.by(partial(_before_taking, stage)):
             batch = stage.cursor.take(1)[0] if stage.plan.source else None
         given = boundary.open(stage.seeds(1)[0], batch)
-        self._open = step
+        self._open, stage.or_alone = step, step.or_alone
         try:
             with stage.profiling.step(stage.run_step):
                 yield stage.record.step, given

@@ -8,9 +8,10 @@ all of it and comes to the same bits.
 """
 
 import copy
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from keepstep._core.checkpoint.checkpointer import Checkpointer
 from keepstep._core.checkpoint.codec import Snapshot
@@ -23,6 +24,14 @@ from keepstep._core.stages.regrouping import Regrouping
 from keepstep.protocol.records import Activity, Phase
 
 T = TypeVar("T")
+# Makes a call with the peers, and perhaps once more without them.
+OrAlone = Callable[[Callable[[], Any]], Any]
+# An evaluation that cannot be undone holds up a restart for so long, which is half of the usual grace period.
+FINISH_SECONDS = 15
+
+
+def never_alone(ask: Callable[[], T]) -> T:
+    return ask()
 
 
 class Rescue:
@@ -47,6 +56,7 @@ class Rescue:
         self._history_is_shared = False
         # Of a peer, in the step that this worker is finishing alone.
         self._loss: Exception | None = None
+        self._lost_at = 0.0
 
     @property
     def workers_are_alike(self) -> bool:
@@ -110,14 +120,24 @@ class Rescue:
             is_of_use = collective.shards and (self._may_save or self._may_regroup())
             if not (self.is_wanted and collective.is_peer_loss(error) and is_of_use):
                 raise
-            self._loss = error
+            self._loss, self._lost_at = error, time.monotonic()
         assert collective.group
         collective.group.leave()
         collective.follow_group(apart=True)
         prepare()
         return ask()
 
-    def regroup_if_alone(self, snapshot: Callable[[], Snapshot]) -> None:
+    def or_alone_for_a_while(self, ask: Callable[[], T], prepare: Callable[[], None] = lambda: None) -> T:
+        """For each batch of an evaluation, which alone may take far longer than a new process would."""
+        if time.monotonic() - self._lost_at > FINISH_SECONDS:
+            self.require_peers()
+        return self.or_alone(ask, prepare)
+
+    def require_peers(self) -> None:
+        if self._loss:
+            raise self._loss
+
+    def regroup_if_alone(self, snapshot: Callable[[], Snapshot | None]) -> None:
         if self._loss:
             with self.by(snapshot):
                 raise self._loss

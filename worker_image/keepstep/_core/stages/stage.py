@@ -26,7 +26,7 @@ from keepstep._core.stages.alignment import DRIFTED, Alignment
 from keepstep._core.stages.drill import DrillTrace
 from keepstep._core.stages.profiling import Profiling
 from keepstep._core.stages.regrouping import Regrouping
-from keepstep._core.stages.rescue import Rescue
+from keepstep._core.stages.rescue import OrAlone, Rescue, never_alone
 from keepstep._core.state.declaration import Declaration
 from keepstep._core.state.train_state import TrainState
 from keepstep.protocol.records import Activity, Phase
@@ -62,6 +62,8 @@ class Stage(Generic[B]):
     left_early: bool = False
     # Or only the leader does, because it was given callbacks of its own.
     all_hold_the_state: bool = True
+    # How an evaluation goes on after a loss. Only the loop knows whether it can then end its step.
+    or_alone: OrAlone = field(default_factory=lambda: never_alone)
     # The tensors as the stage ended, kept for the checkpoints of later stages.
     result: Snapshot = field(default=Snapshot({}, {}))
     _cursor: Cursor | None = None
@@ -235,7 +237,7 @@ class Stage(Generic[B]):
         )
 
     def finish(self) -> None:
-        self.is_open = False
+        self.is_open, self.or_alone = False, never_alone
         self._progress.beat(Phase.BETWEEN_STAGES)
         self.profiling.stop()
         self.result = self._checkpointer.lasting(self.snapshot())
