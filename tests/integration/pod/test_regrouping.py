@@ -39,6 +39,9 @@ def test_survivors_keep_their_process_and_all_end_with_the_bits_of_a_calm_run(ne
         ("hooks", "uneven", ("an epoch's first step",)),
         ("steps", "dataset", ("loss_of", "the loop")),
         ("steps", "function", ("loss_of",)),
+        ("generators", "arrays", ("a validation that cannot be repeated",)),
+        ("steps, evaluating", "dataset", ("before evaluate", "validation", "a reducer")),
+        ("fit, evaluating", "arrays", ("validation",)),
     ],
 )
 def test_a_survivor_keeps_its_process_and_its_steps_wherever_a_peer_dies(new_job, by, data, places):
@@ -112,15 +115,11 @@ def test_a_newcomer_stays_warm_while_the_others_restart_without_it_and_may_then_
 
 
 @pytest.mark.slow
-def test_a_frozen_worker_is_noticed(new_job):
-    job = new_job(2)
+def test_a_frozen_worker_is_a_hang(new_job):
+    job = new_job(2, told={**ELASTIC, "progress_deadline_seconds": 10})
     os.kill(frozen := job.process_of(1), signal.SIGSTOP)
-    job.members.remove(1)
-    job.until(0, lambda report: report.outcome == "PeerLost")
-    job.start(0)
+    job.until(0, lambda report: report.hang)
     os.kill(frozen, signal.SIGKILL)
-    results, calm = job.finish()
-    assert results == calm
 
 
 @pytest.mark.slow

@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from keepstep._backends.common.mesh import PeerLostError
 from keepstep._backends.tensorflow.shards.collective import ShardCollective
 from keepstep._backends.tensorflow.shards.function import ShardedFunction, trace
-from keepstep._backends.tensorflow.shards.group import Group
-from keepstep._core.cluster.membership import Membership
+from keepstep._core.settings import Options, Settings
 
 ROWS = [[1.0, 2.0], [3.0], [4.0, 5.0, 6.0]]
 
 
 @pytest.fixture
 def collective():
-    return ShardCollective(Group(Membership(), may_regroup=False), len(ROWS))
+    return ShardCollective(Settings.from_environment(Options(shards=len(ROWS))))
 
 
 def sharded(function, collective):
@@ -83,11 +83,11 @@ def test_a_step_that_loses_a_peer_in_its_second_sum_has_changed_nothing(collecti
 
     def total(own, answers=iter([True, False])):  # noqa: B008
         if not next(answers):
-            raise tf.errors.UnavailableError(None, None, "gone")
+            raise PeerLostError("gone")
         return own.subtrees[0][1]
 
     function, collective.size = sharded(step, collective), 2
     monkeypatch.setattr(collective, "total", total)
-    with pytest.raises(tf.errors.UnavailableError):
+    with pytest.raises(PeerLostError):
         call(function, ROWS[:2])
     assert [each.numpy() for each in (first, second, count)] == [1, 1, 0]

@@ -1,4 +1,4 @@
-"""The connections of PyTorch's and JAX's workers, with a thread for each."""
+"""The connections of workers with local variables, with a thread for each."""
 
 import socket
 import subprocess
@@ -105,18 +105,42 @@ def test_a_machine_that_falls_silent_is_given_up(group, isolated, monkeypatch): 
         subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
 
 
+def collective_on(mesh, shards):
+    collective = MeshCollective.__new__(MeshCollective)
+    Collective.__init__(collective, mesh.rank, mesh.size, 1, StepClock())
+    collective.group, collective.shards, collective._spare = mesh, shards, []
+    return collective
+
+
+@pytest.mark.parametrize("size", [2, 8])
+def test_what_a_worker_receives_stays_under_twice_the_sum(group, size):
+    term = np.ones(1 << 17, "f4")
+
+    def received(mesh):
+        collective, tree, swap, counts = collective_on(mesh, size), TreeSum(size), mesh.swap, []
+
+        def counted(outgoing, incoming):
+            counts.extend(x.nbytes for rank in range(size) if rank != mesh.rank for x in incoming(rank))
+            swap(outgoing, incoming)
+
+        mesh.swap = counted
+        tree.add(collective.held, [term.copy()])
+        collective.total(tree)
+        return sum(counts)
+
+    assert at_once(received, group(size)) == [2 * term.nbytes * (size - 1) // size] * size
+
+
 @pytest.mark.parametrize(("shards", "size"), [(2, 2), (7, 3), (8, 5)])
 def test_the_sum_has_the_bits_of_one_worker(group, shards, size):
     rng = np.random.default_rng(0)
     terms = [
-        [rng.normal(size=(3, 2)), np.zeros(0), rng.normal(size=10_007).astype("float32")]
+        [rng.normal(size=(3, 2)), np.zeros(0), rng.normal(size=100_003).astype("float32")]
         for _ in range(shards)
     ]
 
     def total(mesh):
-        collective = MeshCollective.__new__(MeshCollective)
-        Collective.__init__(collective, mesh.rank, mesh.size, 1, StepClock())
-        collective.group, collective.shards, collective._spare, sums = mesh, shards, [], []
+        collective, sums = collective_on(mesh, shards), []
         for _ in range(2):  # the second time in memory that has been used
             tree = TreeSum(shards, in_place=True)
             for shard in collective.held:

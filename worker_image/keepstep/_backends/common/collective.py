@@ -1,8 +1,8 @@
-"""The collective of PyTorch's and JAX's workers, whose variables are always local."""
+"""The collective of workers with local variables: PyTorch's, JAX's, and TensorFlow's with shards."""
 
 from collections.abc import Callable
 from itertools import compress, islice
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,14 +11,15 @@ from keepstep._core.cluster.collective import Collective, StepClock
 from keepstep._core.cluster.tree import Term, TreeSum, part_of
 from keepstep._core.settings import Settings
 
-# Less is sent whole to everyone, which saves a round trip.
-SLICED_BYTES = 1 << 15
+# A smaller array is sent whole to everyone. So is all of a sum that stays under the second, which saves a
+# round trip.
+SLICED_BYTES, ONE_TRIP_BYTES = 1 << 15, 1 << 18
 # So many kinds of sum keep their memory, as for a generator, a critic and the votes.
 SPARE_FORMS = 4
 
 
 class MeshCollective(Collective):
-    Error = PeerLostError
+    Error: ClassVar[type[Exception]] = PeerLostError
     group: Mesh
 
     def __init__(self, group: Mesh, settings: Settings) -> None:
@@ -29,7 +30,7 @@ class MeshCollective(Collective):
         elif not membership.is_evaluator:
             group.prepare(membership)
             group.meet()
-        super().__init__(group.rank, group.size, 1, StepClock())
+        Collective.__init__(self, group.rank, group.size, 1, StepClock())
         self.group, self.shards, self.processes = group, settings.shards, membership.processes
         self._spare: list[tuple[Any, list[Any]]] = []
 
@@ -56,9 +57,10 @@ class MeshCollective(Collective):
             return self._total(own, terms)
 
     def _total(self, tree: TreeSum, terms: list[list[Any]]) -> Term:
-        """As `TreeSum.total`, but nothing is packed: slices go from the terms straight into the sockets."""
+        """Nothing is packed: slices go from the terms straight into the sockets."""
         rank, size, like = self.group.rank, self.group.size, terms[0]
-        is_sliced = [each.nbytes > SLICED_BYTES for each in like]
+        is_large = sum(each.nbytes for each in like) * (size - 1) > ONE_TRIP_BYTES
+        is_sliced = [is_large and each.nbytes > SLICED_BYTES for each in like]
 
         def slices(term: Term, of: int) -> list[Any]:
             runs = (

@@ -2,6 +2,7 @@
 
 A group must be able to lose any member, and be formed again by those that live on. `jax.distributed` cannot:
 it aborts every process when the leader is lost. NCCL notices no loss, and needs another line beside it.
+TensorFlow can, but then optimizes and compiles every graph again.
 """
 
 import contextlib
@@ -217,7 +218,7 @@ class _Flow:
         if self._read >= _LENGTH.size and _LENGTH.unpack(self._length) != (self._expected,):
             raise RuntimeError(
                 "The workers are out of step. Each must build the same model, and make the same calls of "
-                "run.steps, run.backward and run.value_and_grad."
+                "run.fit, run.evaluate, run.steps, run.backward and run.value_and_grad."
             )
 
 

@@ -22,7 +22,6 @@ from keepstep._backends.tensorflow.patches.datasets import reshuffles, watch_dat
 from keepstep._backends.tensorflow.patches.random_ops import random_operations_seeded, seed_random_operations
 from keepstep._backends.tensorflow.seeding import GlobalStreams, reseed_tensorflow
 from keepstep._backends.tensorflow.shards.collective import ShardCollective
-from keepstep._backends.tensorflow.shards.group import Group
 from keepstep._backends.tensorflow.shards.loop import ShardLoop
 from keepstep._backends.tensorflow.state.train_state import State
 from keepstep._core.backend import Backend
@@ -41,7 +40,7 @@ _RESHUFFLED = (
 
 
 class TensorFlowBackend(Backend[Boundary]):
-    collective_class = StrategyCollective
+    collective_class = ShardCollective  # it knows both kinds of lost peer
     collective: StrategyCollective
     codec = CODEC
 
@@ -58,9 +57,10 @@ class TensorFlowBackend(Backend[Boundary]):
             parameter_servers.serve(membership, progress)
         collective = collective_for(settings)
         shutdown.listen()  # the strategy has installed a handler that swallows SIGTERM
-        confine_server(membership)
-        if options.all_reduce == "auto" and not collective.shards:
-            collective.prefer_nccl()
+        if not collective.shards:
+            confine_server(membership)
+            if options.all_reduce == "auto":
+                collective.prefer_nccl()
         return cls(collective)
 
     @property
@@ -119,9 +119,7 @@ class TensorFlowBackend(Backend[Boundary]):
 def collective_for(settings: Settings) -> StrategyCollective:
     """Blocks until every worker has come."""
     if settings.shards:
-        return ShardCollective(
-            Group(settings.membership, may_regroup=settings.pod is not None), settings.shards
-        )
+        return ShardCollective(settings)
     return StrategyCollective.join(settings.membership, settings.options)
 
 

@@ -149,7 +149,7 @@ class TorchCollective(MeshCollective):
         return [sums[at] for at in range(len(like))]
 
     def _between_gpus(self, own: TreeSum, place: int) -> Any:
-        """As `TreeSum.total`. A GPU rounds a sum of two as NumPy does."""
+        """As `total`. A GPU rounds a sum of two as NumPy does."""
         vectors, group, workers = [term[place] for _, term in own.subtrees], self.group, self.size
         length = len(vectors[0])
         width = -(-length // workers)

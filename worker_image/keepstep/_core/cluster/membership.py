@@ -18,8 +18,6 @@ class Membership:
     role: str = names.WORKER
     index: int = 0
     cluster: dict[str, list[str]] = field(default_factory=dict)
-    # In an elastic job, by rank: a number that each worker keeps while its rank changes.
-    members: tuple[int, ...] = ()
     # It warms up alone, and is told its peers later.
     is_newcomer: bool = False
     # Which of its worker's processes this is. All but the first are followers.
@@ -31,9 +29,7 @@ class Membership:
         process, processes = map(int, os.environ.get(PROCESS, "0/1").split("/"))
         if names.STANDBY in os.environ:
             return cls(index=1, is_newcomer=True, process=process, processes=processes)
-        members = tuple(map(int, filter(None, os.environ.get(names.MEMBERS, "").split(","))))
-        parsed = cls.parse(os.environ.get(names.TF_CONFIG))
-        return replace(parsed, members=members, process=process, processes=processes)
+        return replace(cls.parse(os.environ.get(names.TF_CONFIG)), process=process, processes=processes)
 
     @classmethod
     def parse(cls, tf_config: str | None) -> Membership:

@@ -10,26 +10,12 @@ The idea of fixed shards is EasyScale's (Li et al., SC 2023).
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 # One shard's part of the sum, as arrays. All shards have the same shapes and types.
 Term = Sequence[Any]
-# Up to here, one round trip that sends everything to everyone is quicker than two.
-GATHERED_BYTES = 1 << 20
-_ALIGNMENT = 8
-
-
-class Transport(Protocol):
-    """Moves bytes between the workers, and computes nothing. The first axis of a result is the sender."""
-
-    rank: int
-    size: int
-
-    def all_gather(self, own: Any) -> Any: ...
-
-    def all_to_all(self, by_receiver: Any) -> Any: ...
 
 
 def part_of(length: int, number: int, parts: int) -> range:
@@ -54,20 +40,6 @@ class TreeSum:
                 term = [self._add(a, b) for a, b in zip(earlier, term, strict=True)]
             covered = range(left.start, covered.stop)
         self.subtrees.append((covered, term))
-
-    def total(self, transport: Transport) -> Term:
-        """All workers call it together, each once it has added the shards that it holds."""
-        own, workers = [term for _, term in self.subtrees], transport.size
-        most = max(self.held_by_each(workers))
-        is_small = sum(each.nbytes for each in own[0]) * most * workers <= GATHERED_BYTES
-        layout = _Layout(own[0], slices=1 if is_small else workers)
-        sent = np.zeros((layout.slices, most, layout.bytes), np.uint8)
-        for place, term in enumerate(own):
-            layout.write(term, sent[:, place])
-        received = transport.all_gather(sent[0]) if is_small else transport.all_to_all(sent)
-        finished = self.finish([map(layout.views, rows) for rows in received])
-        row = np.concatenate([each.view(np.uint8) for each in finished])
-        return layout.read(row[None] if is_small else transport.all_gather(row))
 
     def held_by_each(self, workers: int) -> list[int]:
         """How many subtrees each of so many workers has."""
@@ -113,27 +85,3 @@ def _subtrees_by_worker(shards: int, workers: int) -> list[list[range]]:
         for shard in part_of(shards, rank, workers):
             tree.add(range(shard, shard + 1), ())
     return [[covered for covered, _ in tree.subtrees] for tree in trees]
-
-
-class _Layout:
-    """A term as rows of bytes, of which each has an equal slice of every array."""
-
-    def __init__(self, like: Term, slices: int) -> None:
-        self._like, self.slices = like, slices
-        widths = [-(-each.nbytes // (slices * _ALIGNMENT)) * _ALIGNMENT for each in like]
-        self._starts = np.cumsum([0, *widths]).tolist()
-        self.bytes: int = self._starts[-1]
-
-    def views(self, rows: Any) -> list[Any]:
-        places = zip(self._like, self._starts, self._starts[1:], strict=False)
-        return [rows[..., start:stop].view(each.dtype) for each, start, stop in places]
-
-    def write(self, term: Term, rows: Any) -> None:
-        for array, view in zip(term, self.views(rows), strict=True):
-            for number, row in enumerate(view):
-                piece = array.reshape(-1)[number * len(row) : (number + 1) * len(row)]
-                row[: len(piece)] = piece
-
-    def read(self, rows: Any) -> Term:
-        pairs = zip(self.views(rows), self._like, strict=True)
-        return [view.reshape(-1)[: like.size].reshape(like.shape) for view, like in pairs]

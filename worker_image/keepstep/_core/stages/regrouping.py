@@ -97,7 +97,6 @@ class Regrouping:
     def _enter(self, folder: AttemptFolder, step: int | None, *, may_lead: bool = True) -> None:
         membership, group = Membership.from_environment(), self._collective.group
         assert group
-        # The leader must be prepared before the others ask it. They ask once its agent has chosen a step.
         why: str | bool | None = (
             self._what_has_changed(membership)
             or (membership.is_leader and not may_lead and "it may lack what the last leader has logged")

@@ -1,46 +1,16 @@
-import threading
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keepstep._core.cluster import tree
 from keepstep._core.cluster.tree import TreeSum, part_of
 
 
-class Threads:
-    """Each worker is a thread."""
-
-    def __init__(self, rank, sent, barrier):
-        self.rank, self.size, self._sent, self._barrier = rank, len(sent), sent, barrier
-        self.received = 0
-
-    def all_gather(self, own):
-        return self.all_to_all([own] * self.size)
-
-    def all_to_all(self, by_receiver):
-        self._sent[self.rank] = by_receiver
-        self._barrier.wait()
-        rows = np.stack([each[self.rank] for each in self._sent])
-        self._barrier.wait()
-        self.received += rows.nbytes
-        return rows
-
-
-def totals(terms, workers):
-    sent, barrier = [None] * workers, threading.Barrier(workers, timeout=30)
-    transports = [Threads(rank, sent, barrier) for rank in range(workers)]
-
-    def total(transport):
-        own = TreeSum(len(terms))
-        for shard in part_of(len(terms), transport.rank, workers):
+def total(terms, workers):
+    trees = [TreeSum(len(terms)) for _ in range(workers)]
+    for rank, own in enumerate(trees):
+        for shard in part_of(len(terms), rank, workers):
             own.add(range(shard, shard + 1), terms[shard])
-        return own.total(transport)
-
-    with ThreadPoolExecutor(workers) as pool:
-        return list(pool.map(total, transports)), transports
+    return trees[0].finish([[term for _, term in each.subtrees] for each in trees])
 
 
 def by_halves(terms):
@@ -51,8 +21,8 @@ def by_halves(terms):
 
 
 @settings(deadline=None, max_examples=60)
-@given(st.data(), st.integers(1, 21), st.integers(0, 40), st.sampled_from([0, tree.GATHERED_BYTES]))
-def test_any_number_of_workers_gets_the_bits_of_one_fixed_tree(data, shards, length, gathered_bytes):
+@given(st.data(), st.integers(1, 21), st.integers(0, 40))
+def test_any_number_of_workers_gets_the_bits_of_one_fixed_tree(data, shards, length):
     rng, workers = np.random.default_rng(shards), data.draw(st.integers(1, shards))
     terms = [
         [
@@ -62,11 +32,8 @@ def test_any_number_of_workers_gets_the_bits_of_one_fixed_tree(data, shards, len
         ]
         for n in range(shards)
     ]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tree, "GATHERED_BYTES", gathered_bytes)
-        found, _ = totals(terms, workers)
     expected = [(each.shape, each.tobytes()) for each in by_halves(terms)]
-    assert [[(each.shape, each.tobytes()) for each in total] for total in found] == [expected] * workers
+    assert [(each.shape, each.tobytes()) for each in total(terms, workers)] == expected
 
 
 def test_a_worker_holds_no_more_terms_than_the_tree_has_levels():
@@ -75,8 +42,3 @@ def test_a_worker_holds_no_more_terms_than_the_tree_has_levels():
         own.add(range(shard, shard + 1), [np.ones(1)])
         most = max(most, len(own.subtrees))
     assert (most, own.subtrees[0][1][0].tolist()) == (9, [1000])
-
-
-def test_what_a_worker_receives_does_not_grow_with_the_workers():
-    terms = [[np.ones(1 << 17, "f4")] for _ in range(8)]
-    assert [totals(terms, workers)[1][0].received for workers in (2, 4, 8)] == [2 * terms[0][0].nbytes] * 3

@@ -14,19 +14,16 @@ MARK = "keepstep_clock"
 
 
 class GraphClock(StepClock):
-    def __init__(self) -> None:
-        super().__init__()
-        self._in_graphs: Any = None
-        self._timed_graphs: weakref.WeakSet[Any] = weakref.WeakSet()
-
-    def watch(self, strategy: Any) -> None:
+    def __init__(self, strategy: Any) -> None:
         """Also sees the all-reduces in a loop of the script's own."""
+        super().__init__()
+        self._timed_graphs: weakref.WeakSet[Any] = weakref.WeakSet()
         with tf.device("CPU:0"):
             self._in_graphs = tf.Variable(0, dtype=tf.float64, trainable=False)
         watch_all_reduces(strategy, self._time)
 
     def _waited_so_far(self) -> float:
-        return 0.0 if self._in_graphs is None else super()._waited_so_far() + float(self._in_graphs.numpy())
+        return super()._waited_so_far() + float(self._in_graphs.numpy())
 
     def _time(self, own: Any, total: Any) -> None:
         """No all-reduce waits for this. A graph takes its times in order, so spans never overlap."""

@@ -6,7 +6,7 @@ import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
@@ -15,7 +15,7 @@ from keepstep._backends.tensorflow.cluster.clock import GraphClock
 from keepstep._backends.tensorflow.patches.graphs import device_of_replica, spare_broadcasts, unwrapped
 from keepstep._backends.tensorflow.patches.replacing import replaced
 from keepstep._backends.tensorflow.patches.variables import backing
-from keepstep._core.cluster.collective import Collective
+from keepstep._core.cluster.collective import Collective, StepClock
 from keepstep._core.cluster.membership import Membership
 from keepstep._core.settings import Options
 
@@ -34,14 +34,13 @@ _Way = tf.distribute.experimental.CommunicationImplementation
 
 
 class StrategyCollective(Collective):
-    Error = tf.errors.OpError
-    clock: GraphClock
+    Error: ClassVar[type[Exception]] = tf.errors.OpError
     context_class = tf.distribute.ReplicaContext
 
     def __init__(
         self, strategy: Any, rank: int, size: int, bucket_bytes: int, coordinator: Any = None
     ) -> None:
-        super().__init__(rank, size, strategy.num_replicas_in_sync // size, GraphClock())
+        super().__init__(rank, size, strategy.num_replicas_in_sync // size, StepClock())
         self.strategy, self.coordinator = strategy, coordinator
         self._bucket_bytes = bucket_bytes
         # A strategy traces each replica in a thread of its own.
@@ -77,7 +76,7 @@ class StrategyCollective(Collective):
         collective = cls(strategy, membership.rank, len(membership.trainers), options.bucket_bytes)
         collective._communication = communication
         spare_broadcasts(strategy, collective._needs_no_broadcast)
-        collective.clock.watch(strategy)
+        collective.clock = GraphClock(strategy)
         return collective
 
     def prefer_nccl(self) -> None:

@@ -9,8 +9,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.autograph.core import ag_ctx
 from tensorflow.python.distribute import distribute_lib, mirrored_run, ps_values
+from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function import function_context
-from tensorflow.python.framework import auto_control_deps_utils, config
+from tensorflow.python.framework import auto_control_deps_utils, config, constant_op
 from tensorflow.python.ops import control_flow_util, control_flow_v2_func_graphs
 
 from keepstep._backends.tensorflow.patches.replacing import replaced
@@ -31,11 +32,11 @@ def outside_strategy() -> Iterator[None]:
 @contextmanager
 def as_only_replica() -> Iterator[None]:
     """A strategy's scope has no replica, yet a loss or layer that is built there may ask for the others."""
-    context = distribute_lib._get_default_replica_context()
+    replica = distribute_lib._get_default_replica_context()
     with (
-        replaced(tf.distribute, "get_replica_context", lambda: context),
-        replaced(context, "all_gather", lambda value, axis, options=None: value),
-        replaced(context, "all_reduce", lambda reduce_op, value, options=None: value),
+        replaced(tf.distribute, "get_replica_context", lambda: replica),
+        replaced(replica, "all_gather", lambda value, axis, options=None: value),
+        replaced(replica, "all_reduce", lambda reduce_op, value, options=None: value),
     ):
         yield
 
@@ -166,14 +167,20 @@ def flat_function(build: Callable[..., Any], specs: Sequence[Any]) -> Callable[[
         return [tf.identity(each) for each in results]
 
     function = tf.compat.v1.wrap_function(traced, specs)
-    return lambda tensors: list(
-        function._inference_function.call_flat(*tensors, *function.captured_inputs) or ()
-    )
+    call, captured = function._inference_function.call_flat, function.captured_inputs
+    return lambda tensors: list(call(*tensors, *captured) or ())
+
+
+def from_host(value: Any, dtype: Any = None) -> Any:
+    """As `tf.convert_to_tensor`, in a third of the time."""
+    return constant_op.convert_to_eager_tensor(value, context.context(), dtype)
 
 
 def on_host(tensor: Any) -> Any:
-    """As an array that must not be written to. Unlike `numpy`, it copies nothing that is there already."""
-    return np.asarray(tensor._numpy())
+    """As an array that cannot be written to. Unlike `numpy`, it copies nothing that is there already."""
+    array = np.asarray(tensor._numpy()).view()
+    array.flags.writeable = False
+    return array
 
 
 def spare_broadcasts(strategy: Any, is_needless: Callable[[Any], bool]) -> None:

@@ -6,23 +6,30 @@ from typing import Any
 
 import tensorflow as tf
 
+from keepstep._backends.common.collective import MeshCollective
+from keepstep._backends.common.mesh import Mesh
 from keepstep._backends.tensorflow.cluster.collective import StrategyCollective
 from keepstep._backends.tensorflow.patches.graphs import as_replica
 from keepstep._backends.tensorflow.shards import schedule
 from keepstep._backends.tensorflow.shards.context import ShardContext
-from keepstep._backends.tensorflow.shards.group import Group
-from keepstep._core.cluster.tree import Term, TreeSum
+from keepstep._core.settings import Settings
 
 
-class ShardCollective(StrategyCollective):
+class ShardCollective(MeshCollective, StrategyCollective):
+    """All that is summed between the workers goes through the mesh, so no graph knows who they are."""
+
     shards: int
-    group: Group
     context_class = ShardContext
 
-    def __init__(self, group: Group, shards: int) -> None:
-        super().__init__(tf.distribute.get_strategy(), group.rank, group.size, bucket_bytes=0)
-        self.group, self.devices, self.shards = group, 1, shards
+    def __init__(self, settings: Settings) -> None:
+        """Blocks until every worker has come."""
+        StrategyCollective.__init__(self, tf.distribute.get_strategy(), 0, 1, bucket_bytes=0)
+        MeshCollective.__init__(self, Mesh(), settings)
         self._shard: Any = 0
+
+    @staticmethod
+    def is_broken_by(error: BaseException) -> bool:
+        return MeshCollective.is_broken_by(error) or StrategyCollective.is_broken_by(error)
 
     @property
     def replica(self) -> Any:
@@ -68,12 +75,3 @@ class ShardCollective(StrategyCollective):
 
     def sum_of_any_shape(self, tensor: Any) -> Any:
         return self.sum_in_graph([tensor])[0]
-
-    def total(self, own: TreeSum) -> Term:
-        with self.clock.waiting():
-            return own.total(self.group) if self.size > 1 else own.subtrees[0][1]
-
-    def _sum(self, values: Any) -> Any:
-        own = TreeSum(self.size)
-        own.add(range(self.rank, self.rank + 1), [values])
-        return own.total(self.group)[0]

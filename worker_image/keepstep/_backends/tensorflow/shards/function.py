@@ -13,6 +13,7 @@ import tensorflow as tf
 from keepstep._backends.tensorflow.patches.graphs import (
     PYTHON,
     flat_function,
+    from_host,
     on_host,
     operations_in,
     variables_of,
@@ -60,7 +61,8 @@ class ShardedFunction:
     def __init__(self, traced: Any, collective: ShardCollective) -> None:
         self._traced, self._collective, graph = traced, collective, traced.graph
         self._arguments = graph.inputs[: len(graph.inputs) - len(traced.captured_inputs)]
-        self._captures = [each.name for each in graph.inputs[len(self._arguments) :]]
+        captures = (each.name for each in graph.inputs[len(self._arguments) :])
+        self._captured = dict(zip(captures, traced.captured_inputs, strict=True))
         needed = set(schedule.in_order([*graph.control_outputs, *(each.op for each in graph.outputs)]))
         # As they were traced, since all workers must lay their terms out alike, and control edges are sets.
         operations = [each for each in schedule.in_order(graph.get_operations()) if each in needed]
@@ -95,7 +97,7 @@ class ShardedFunction:
             _Shard(number, self._values_of((number, *own)), private, partial(seed_python, place))
             for place, (number, own) in enumerate(zip(held, arguments, strict=True))
         ]
-        common = dict(zip(self._captures, self._traced.captured_inputs, strict=True))
+        common = dict(self._captured)
         undone = self._undone.read() if self._collective.size > 1 else None
         try:
             self._run(shards, common)
@@ -108,7 +110,7 @@ class ShardedFunction:
 
     def _values_of(self, arguments: Any) -> Values:
         pairs = zip(self._arguments, tf.nest.flatten(arguments, expand_composites=True), strict=True)
-        return {each.name: tf.convert_to_tensor(value, each.dtype) for each, value in pairs}
+        return {each.name: from_host(value, each.dtype) for each, value in pairs}
 
     def _run(self, shards: list[_Shard], common: Values) -> None:
         sums: list[Any] = []
@@ -137,7 +139,7 @@ class ShardedFunction:
         tree, shapes = on_device(0)
         for subtree in chain.from_iterable(each.subtrees for each, _ in others):
             tree.add(*subtree)
-        return [*map(tf.constant, self._collective.total(tree)), *shapes] if phase.has_terms else []
+        return [*map(from_host, self._collective.total(tree)), *shapes] if phase.has_terms else []
 
 
 def _cut(graph: Any, phases: Mapping[Any, int]) -> list[Phase]:

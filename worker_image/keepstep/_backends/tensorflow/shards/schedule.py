@@ -96,6 +96,13 @@ def phases_of(operations: Sequence[Any], dependence: Dependence) -> dict[Any, in
             phases[operation] = phase - (parity[operation] not in (None, phase % 2))
         for each in _before(operation):
             latest[each] = min(latest[each], phases[operation] - is_sum(operation))
+    # As a rule the last phase only stores the metrics' totals and reads them, which all shards do alike.
+    last = max(phases.values())
+    ending = [each for each in operations if phases[each] == last]
+    effects = [each for each in ending if each.type != "ReadVariableOp"]
+    used = {*effects, *(each.op for operation in effects for each in operation.inputs)}
+    if is_for_each_shard(last) and dependence.varying.isdisjoint(used):
+        phases |= dict.fromkeys(ending, last - 1)
     return phases
 
 
