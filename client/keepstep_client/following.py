@@ -29,27 +29,52 @@ class Moment:
     # Steps a second, over the attempt that trains.
     pace: float | None
     losses: list[tuple[int, float]]
+    # The agent's, if that knows more than the job's status.
+    report: Report | None = None
+
+    @property
+    def seconds_left(self) -> float | None:
+        """Of the current stage."""
+        if not (self.pace and self.total_steps) or self.step is None or self.job.is_over:
+            return None
+        return max(0, self.total_steps - self.step) / self.pace
+
+
+class Follower:
+    """Makes moments of one job's statuses, which it must be given in their order."""
+
+    def __init__(self, kubectl: Kubectl) -> None:
+        self._kubectl = kubectl
+        self._losses: dict[int, float] = {}
+        self._heard: Moment | None = None
+        self._ask_at = 0.0
+
+    def at(self, status: JobStatus) -> Moment:
+        moment, is_running = from_status(status), status.phase == JobPhase.RUNNING
+        if is_running and (began := time.monotonic()) >= self._ask_at:
+            report = ask_agent(self._kubectl, status)
+            self._heard = _from_report(status, report) if report and report.first_step_time else self._heard
+            self._ask_at = began + QUIET_SECONDS if time.monotonic() - began >= ANSWER_SECONDS else 0
+        if (heard := self._heard) and not status.is_over and (heard.step or 0) >= (moment.step or 0):
+            moment = replace(heard, job=status, pace=heard.pace if is_running else None)
+        if moment.step is not None and "loss" in moment.metrics:
+            self._losses = extended(self._losses, moment.step, moment.metrics["loss"])
+        return replace(moment, losses=sorted((dict(status.curves.get("loss", ())) | self._losses).items()))
 
 
 def follow(job: Job, seconds: float = 1) -> Iterator[Moment]:
     """Ends with the job."""
-    losses: dict[int, float] = {}
-    ask_at, heard = 0.0, None
+    follower = Follower(job._kubectl)
     for status in job._follow(itertools.repeat(seconds)):
-        moment = _from_status(status)
-        if status.phase == JobPhase.RUNNING and (began := time.monotonic()) >= ask_at:
-            report = ask_agent(job._kubectl, status)
-            heard = _from_report(status, report) if report and report.first_step_time else heard
-            ask_at = began + QUIET_SECONDS if time.monotonic() - began >= ANSWER_SECONDS else 0
-        if heard and not status.is_over and (heard.step or 0) >= (moment.step or 0):
-            moment = replace(heard, job=status, pace=heard.pace if status.phase == JobPhase.RUNNING else None)
-        if moment.step is not None and "loss" in moment.metrics:
-            losses = {step: loss for step, loss in losses.items() if step < moment.step}
-            losses = dict(list(losses.items())[:: 1 + (len(losses) > MOST_POINTS)])
-            losses[moment.step] = moment.metrics["loss"]
-        yield replace(moment, losses=sorted((dict(status.curves.get("loss", ())) | losses).items()))
+        yield follower.at(status)
         if status.is_over:
             return
+
+
+def extended(curve: dict[int, float], step: int, value: float) -> dict[int, float]:
+    """Without the steps that are being done again, and thinned out if it has grown long."""
+    earlier = [each for each in curve.items() if each[0] < step]
+    return {**dict(earlier[:: 1 + (len(earlier) > MOST_POINTS)]), step: value}
 
 
 def ask_agent(kubectl: Kubectl, job: JobStatus) -> Report | None:
@@ -75,7 +100,7 @@ def _agent_port(kubectl: Kubectl, job: JobStatus, pod: str) -> int:
     return next((each["containerPort"] for each in ports if each.get("name") == AGENT_PORT_NAME), AGENT_PORT)
 
 
-def _from_status(job: JobStatus) -> Moment:
+def from_status(job: JobStatus) -> Moment:
     pace = None
     for each in job.attempts[-1:] if job.phase == JobPhase.RUNNING else ():
         if each.first_step_time and each.last_step_time:
@@ -87,7 +112,7 @@ def _from_status(job: JobStatus) -> Moment:
 def _from_report(job: JobStatus, report: Report) -> Moment:
     seconds = (report.last_step_time or 0) - (report.first_step_time or 0)
     pace = _pace(report.resumed_step, report.step, seconds)
-    return Moment(job, report.step, report.total_steps, as_numbers(report.metrics), pace, [])
+    return Moment(job, report.step, report.total_steps, as_numbers(report.metrics), pace, [], report)
 
 
 def _pace(resumed: int | None, step: int | None, seconds: float) -> float | None:

@@ -20,6 +20,8 @@ REQUEST_SECONDS = 60
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _REFUSAL = re.compile(r"^Error from server(?: \((\w+)\))?: (?:error when creating \S+ )?(.*)", re.S | re.M)
 _NO_KIND = re.compile(r"doesn't have a resource type \"training|no matches for kind \"Training")
+# Where kubectl gives a refusal in its own words.
+_REASONS = {" is invalid: ": "Invalid", "You must be logged in to the server": "Unauthorized"}
 _LOG_LINE = re.compile(r"^[EIW][0-9]{4} .*\n", re.M)
 
 
@@ -40,9 +42,13 @@ class Kubectl:
     def within(self, namespace: str) -> "Kubectl":
         return replace(self, chosen_namespace=namespace)
 
-    def command(self, *arguments: str) -> list[str]:
+    @property
+    def flags(self) -> list[str]:
         flags = {"namespace": self.chosen_namespace, "context": self.context, "kubeconfig": self.kubeconfig}
-        return ["kubectl", *(f"--{name}={value}" for name, value in flags.items() if value), *arguments]
+        return [f"--{name}={value}" for name, value in flags.items() if value]
+
+    def command(self, *arguments: str) -> list[str]:
+        return ["kubectl", *self.flags, *arguments]
 
     def run(self, *arguments: str, stdin: Json | None = None, seconds: float | None = REQUEST_SECONDS) -> str:
         text = json.dumps(stdin).encode() if stdin else b""
@@ -57,7 +63,7 @@ class Kubectl:
         except subprocess.TimeoutExpired:
             raise ClusterError(f"The cluster did not answer in {seconds:g} s.") from None
         if result.returncode:
-            raise _failure(result.stderr.decode(errors="replace"))
+            raise failure(result.stderr.decode(errors="replace"))
         return result.stdout.decode(errors="replace")
 
     def get(self, kind: str, name: str) -> Json:
@@ -82,11 +88,17 @@ class Kubectl:
         self.run("patch", kind, "--type=merge", f"--patch={json.dumps(patch)}", "--", name)
 
 
-def _failure(said: str) -> ClusterError:
+def no_crds() -> ClusterError:
+    return ClusterError("The cluster lacks Keepstep's CRDs: install or upgrade the chart.", "NoCRD")
+
+
+def failure(said: str) -> ClusterError:
+    """What kubectl's error output means."""
     said = _LOG_LINE.sub("", said).strip()
     if _NO_KIND.search(said):
-        return ClusterError("The cluster lacks Keepstep's CRDs: install or upgrade the chart.", "NoCRD")
+        return no_crds()
     if refusal := _REFUSAL.search(said):
         reason = refusal[1] or "InternalError"
         return (NotFoundError if reason == "NotFound" else ClusterError)(refusal[2], reason)
-    return ClusterError(said.removeprefix("error: "), "Invalid" if " is invalid: " in said else "")
+    reason = next((reason for words, reason in _REASONS.items() if words in said), "")
+    return ClusterError(said.removeprefix("error: "), reason)

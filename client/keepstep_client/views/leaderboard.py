@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import asdict
 
 from keepstep.protocol.records import Goal
@@ -25,12 +26,7 @@ def as_text(sweep: SweepStatus) -> str:
     lines += [f"Note: {printable(each.message)}" for each in sweep.notes]
     if not trials:
         return "\n".join(lines)
-    # One trial that diverges must not flatten all the others.
-    known = sorted(value for each in trials for _, value in each.curve if math.isfinite(value)) or [0]
-    worst = len(known) // 10
-    low, high = (
-        (known[worst], known[-1]) if objective["goal"] == Goal.MAXIMIZE else (known[0], known[-1 - worst])
-    )
+    low, high = usual_range((value for each in trials for _, value in each.curve), objective["goal"])
     last = max((step for each in trials for step, _ in each.curve), default=0)
     rows = [
         [
@@ -50,6 +46,13 @@ def as_text(sweep: SweepStatus) -> str:
     if (best := sweep.best) and best.checkpoint:
         lines += ["", f"Best checkpoint: {best.checkpoint.url}"]
     return "\n".join(lines)
+
+
+def usual_range(values: Iterable[float], goal: str) -> tuple[float, float]:
+    """Without the worst tenth, so that one trial which diverges does not flatten all the others."""
+    known = sorted(filter(math.isfinite, values)) or [0]
+    worst = len(known) // 10
+    return (known[worst], known[-1]) if goal == Goal.MAXIMIZE else (known[0], known[-1 - worst])
 
 
 def as_data(sweep: SweepStatus) -> Json:

@@ -10,7 +10,7 @@ def of_jobs(jobs: Sequence[JobStatus], *, namespaces: bool, headless: bool) -> s
     header = ["NAMESPACE", "NAME", "PHASE", "WORKERS", "STEP", "LOSS", "CHECKPOINT", "RESTARTS", "AGE"]
     rows: list[Sequence[object]] = [
         [
-            *(job.namespace, job.name, job.phase, _workers(job), fraction(job.step, job.total_steps)),
+            *(job.namespace, job.name, job.phase, workers_of(job), fraction(job.step, job.total_steps)),
             f"{job.metrics['loss']:.4g}" if "loss" in job.metrics else None,
             *(job.checkpoint and job.checkpoint.step, job.restarts, age(job.created)),
         ]
@@ -19,7 +19,7 @@ def of_jobs(jobs: Sequence[JobStatus], *, namespaces: bool, headless: bool) -> s
     return table(row[not namespaces :] for row in (rows if headless else [header, *rows]))
 
 
-def _workers(job: JobStatus) -> str:
+def workers_of(job: JobStatus) -> str:
     return f"{job.workers_now}/{job.workers}" if job.min_workers and not job.is_over else str(job.workers)
 
 

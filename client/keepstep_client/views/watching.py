@@ -102,6 +102,6 @@ def _progress(moment: Moment) -> str:
     words = [f"step {fraction(moment.step, moment.total_steps)}"]
     if moment.pace and not moment.job.is_over:
         words.append(f"{moment.pace:.3g} steps/s" if moment.pace < 1000 else f"{moment.pace:.0f} steps/s")
-        if moment.total_steps and moment.step is not None:
-            words.append(f"ETA {duration((moment.total_steps - moment.step) / moment.pace)}")
+    if moment.seconds_left is not None:
+        words.append(f"ETA {duration(moment.seconds_left)}")
     return "  ".join(words)

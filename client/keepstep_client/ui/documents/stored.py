@@ -1,0 +1,44 @@
+"""A run's checkpoints and its whole curves."""
+
+import json
+
+from keepstep_client.kubectl import Json
+from keepstep_client.ui.documents.numbers import columns, number
+from keepstep_client.ui.sources.run import Checkpoint, Run
+
+
+def encoded(run: Run) -> bytes:
+    record = run.record or {}
+    document = {
+        "place": run.place,
+        "step": run.checkpoints[-1].step if run.checkpoints else None,
+        "checkpoints": list(map(_checkpoint, run.checkpoints)),
+        "modelCommand": run.model_command,
+        "exact": {"holds": not record.get("inexact"), "why": record.get("inexact")} if record else None,
+        "objective": (record.get("objective") or {}).get("metric"),
+        "parameters": record.get("parameters") or {},
+        "settings": {name: str(record[name]) for name in ("seed", "shards") if record.get(name) is not None},
+        "resumed": [{"attempt": attempt, "step": step} for attempt, step in run.resumed.items()],
+        "damage": run.damage,
+        "curves": columns(run.curves),
+    }
+    return json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
+
+
+def _checkpoint(checkpoint: Checkpoint) -> Json:
+    score = checkpoint.score
+    return {
+        "id": checkpoint.id,
+        "step": checkpoint.step,
+        "time": checkpoint.time,
+        "size": checkpoint.size,
+        "score": score
+        and {"name": score.objective, "value": number(float(score.metrics[score.objective or ""]))},
+        "isBest": checkpoint.is_best,
+        "remarks": checkpoint.remarks,
+        "command": checkpoint.command,
+    }
+
+
+# Of a job that has no storage, or has not been started.
+NOTHING = encoded(Run(""))

@@ -1,0 +1,85 @@
+"""A run in a store, as `keepstep checkpoints` sees it."""
+
+import re
+import shlex
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from keepstep.protocol.folder import HISTORY
+from keepstep.protocol.names import BEST
+from keepstep_agent.storage import transfer
+from keepstep_agent.storage.catalog import Contents
+from keepstep_agent.storage.claims import all_claims
+from keepstep_agent.storage.errors import FatalError, UnsoundError
+from keepstep_client.checkpoints.locating import locate
+from keepstep_client.checkpoints.results import MODEL, Results
+from keepstep_client.errors import KeepstepError
+from keepstep_client.kubectl import Kubectl
+from keepstep_client.ui.sources.run import RECORD, Checkpoint, Run, read_checkpoint
+
+# Takes the end of the new folder's name, and the flags that say what to pull.
+Pull = Callable[..., str]
+
+
+def read(target: str, kubectl: Kubectl, endpoint: str | None) -> Run:
+    """Of a job's name, a URL or a folder."""
+
+    def pull(suffix: str, *which: str) -> str:
+        folder = re.sub(r"[^-.\w]", "_", f"{target.rpartition('/')[2]}-{suffix}")
+        flags = [*kubectl.flags, *([f"--endpoint={endpoint}"] if endpoint else [])]
+        return shlex.join(["keepstep", "checkpoints", "pull", target, f"./{folder}", *which, *flags])
+
+    with locate(target, kubectl, endpoint) as found:
+        contents = found.contents()
+        run = Run(found.store.url, _checkpoints(found, contents, pull), resumed=_resumed(found))
+        with suppress(KeepstepError):
+            found.folder_of(MODEL)
+            run = replace(run, model_command=pull("model", "--model"))
+        return _with_history(run, found, contents)
+
+
+def _checkpoints(found: Results, contents: Contents, pull: Pull) -> list[Checkpoint]:
+    scores, best = dict(contents.ranking), None
+    with suppress(KeepstepError, FatalError):
+        best = found.find(BEST)
+    checkpoints = []
+    for each in sorted([*contents.checkpoints, *contents.unreadable]):
+        # By its id, the best of a job that trains might be pruned before the command is run.
+        suffix, which = ("best", BEST) if each == best else (str(each.step), str(each))
+        checkpoint = Checkpoint(
+            str(each), each.step, pull(suffix, f"--checkpoint={which}"), is_best=each == best
+        )
+        if manifest := contents.checkpoints.get(each):
+            remarks = ["not resumable"] * (not manifest.resumable)
+            remarks += [] if found.is_own(each.writer) else [f"of the job {found.makers.get(each.writer)}"]
+            about = {"time": manifest.time, "size": manifest.size, "score": scores.get(each)}
+            checkpoints.append(replace(checkpoint, remarks=remarks, **about))  # type: ignore[arg-type]
+        else:
+            checkpoints.append(replace(checkpoint, remarks=[contents.unreadable[each]]))
+    return checkpoints
+
+
+def _resumed(found: Results) -> dict[int, int]:
+    """Status forgets all but the last attempts, and goes with its job."""
+    claims = (each for each in all_claims(found.store) if found.is_own(each.writer))
+    return {each.attempt: each.resume.step for each in claims if each.resume}
+
+
+def _with_history(run: Run, found: Results, contents: Contents) -> Run:
+    if not contents.checkpoints:
+        return run
+    manifest = contents.checkpoints[newest := max(contents.checkpoints)]
+    if not (files := [each for each in manifest.files if each.path in (RECORD, HISTORY)]):
+        return run
+    with tempfile.TemporaryDirectory(prefix="keepstep-") as scratch:
+        try:
+            transfer.restore(
+                found.store, newest.folder, replace(manifest, files=files), Path(scratch, "part")
+            )
+            record, curves = read_checkpoint(Path(scratch, "part"))
+        except (UnsoundError, KeepstepError) as error:
+            return replace(run, damage=f"Checkpoint {newest} is damaged: {error}.")
+    return replace(run, record=record, curves=curves)

@@ -1,0 +1,117 @@
+// A job's workers, with each loss, pause, join and checkpoint, above its curves on the same axis.
+
+import { choice, choose } from "../address.js";
+import { chart } from "../charts/chart.js";
+import { lineOf, lookOf } from "../charts/lines.js";
+import { chosenMetrics, drawing, drawingButtons } from "../charts/options.js";
+import { stepAxis, timeAxis, xOf } from "../charts/steps.js";
+import * as format from "../format.js";
+import { memo } from "../frames.js";
+import { html, nothing, repeat } from "../lit.js";
+import { icon } from "../parts/icons.js";
+import { card, switches } from "../parts/pieces.js";
+import { empty, loading, notice } from "../parts/states.js";
+import { groupsOf } from "../subject.js";
+
+const KINDS = ["loss", "failure", "change", "join", "checkpoint", "best"];
+
+export function training(subject) {
+  const { job, run, curves, objective } = subject;
+  const timeline = job?.timeline;
+  if (!timeline && !curves.size) return card("Training", noCurves(subject));
+  const axis = timeline && choice("axis") !== "step" ? timeAxis(timeline) : stepAxis([...curves.values()], job?.step ?? run?.step ?? 0);
+  const how = drawing(axis);
+  const groups = groupsOf([...curves.keys()], objective);
+  const { shown, buttons } = chosenMetrics([...groups.keys()]);
+  const marks = [...eventMarks(timeline, axis), ...checkpointMarks(run, axis)];
+  const shared = { x: xOf(axis), zoom: axis.zoom, pauses: pausesOf(subject, axis) };
+  const curvesOf = (group) =>
+    chart({
+      ...shared,
+      label: `The curve of ${group}`,
+      height: shown.length > 2 ? 180 : 220,
+      y: { isLog: how.isLog },
+      lines: groups.get(group).map((name, at) => lineOf(curves.get(name), { label: name, ...lookOf(at) }, how)),
+      marks: timeline ? [] : marks,
+    });
+  const onAxis = (kind) => choose({ axis: kind === "step" ? kind : null, from: null, to: null });
+  const axes = timeline && curves.size ? switches("The axis", { time: "Time", step: "Step" }, axis.kind, onAxis) : nothing;
+  const body = html`${run?.damage ? notice("warn", run.damage) : nothing}
+    <div class="stack">${timeline ? workers(job, axis, shared, marks) : nothing}${repeat(shown, (each) => each, curvesOf)}</div>
+    ${curves.size ? buttons : noCurves(subject)}${forgotten(job, axis)}`;
+  return card("Training", body, html`<div class="tools">${drawingButtons(how, { canSmooth: curves.size > 0 })}${axes}</div>`);
+}
+
+function workers({ timeline, wanted }, axis, shared, marks) {
+  const points = memo(timeline.spans, [axis.kind], () => levelsOf(timeline, axis.kind));
+  const kinds = KINDS.filter((kind) => marks.some((each) => each.icon === kind));
+  const pauses = shared.pauses.length ? html`<span class="entry key"><i class="pause"></i>pause</span>` : nothing;
+  return chart({
+    ...shared,
+    label: "Workers that train",
+    height: 150,
+    headroom: 42,
+    y: { isCount: true, range: [0, Math.max(wanted, ...points.ys)] },
+    lines: [{ label: "workers", colour: "workers", dash: [], width: 2, isLevel: true, ...points, values: points.ys }],
+    marks,
+    key: html`${kinds.map((kind) => html`<span class="entry key">${icon(kind)}${kind === "loss" ? "worker lost" : kind}</span>`)}${pauses}`,
+  });
+}
+
+/** Each level holds until the next. No step is made in a pause, so only time has any at zero. */
+function levelsOf({ start, end, spans, pauses }, kind) {
+  const levels = new Map(kind === "time" ? [[start, 0]] : []);
+  for (const span of spans) {
+    if (kind === "time") {
+      const isLast = span === spans.at(-1) && !pauses.some((each) => each.start === span.end);
+      levels.set(span.start, span.workers).set(span.end, isLast ? span.workers : 0);
+    } else if (span.kept_step > span.resumed_step) {
+      levels.set(span.resumed_step, span.workers).set(span.kept_step, span.workers);
+    }
+  }
+  if (kind === "time" && [...levels.values()].at(-1) === 0) levels.set(end, 0);
+  const sorted = [...levels].sort(([one], [other]) => one - other);
+  return { xs: sorted.map(([x]) => x), ys: sorted.map(([, y]) => y) };
+}
+
+/** The store also knows from where the attempts resumed that status has forgotten. */
+function pausesOf({ job, run }, axis) {
+  const pauses = job?.timeline?.pauses ?? [];
+  if (axis.kind === "time") return pauses.map((each) => [each.start, each.end]);
+  const steps = [...pauses, ...(run?.resumed ?? [])].map((each) => each.step);
+  return [...new Set(steps)].filter((step) => step !== null).map((step) => [step, step]);
+}
+
+function eventMarks(timeline, axis) {
+  return (timeline?.events ?? []).map(({ kind, time, step, label, detail }) => ({
+    x: axis.kind === "time" ? time : (step ?? undefined),
+    lane: kind === "join" ? "lower" : "upper",
+    icon: kind,
+    label,
+    title: `${format.second(time)}  ${detail}`,
+  }));
+}
+
+function checkpointMarks(run, axis) {
+  return (run?.checkpoints ?? []).map(({ step, time, isBest }) => ({
+    x: axis.place(step) ?? time,
+    lane: "floor",
+    icon: isBest ? "best" : "checkpoint",
+    title: `${isBest ? "The best checkpoint" : "A checkpoint"}, of step ${format.count(step)}`,
+  }));
+}
+
+function forgotten(job, axis) {
+  const from = job?.timeline?.spans[0]?.resumed_step;
+  if (axis.kind !== "time" || !from) return nothing;
+  const why = job.attempts[0].number > 1 ? "Status keeps the times of only the last ten attempts" : "This job went on from an earlier one";
+  return html`<p class="hint">${why}, so this begins at step ${format.count(from)}. The step axis has all steps.</p>`;
+}
+
+function noCurves({ job, run, stored }) {
+  if (!run && !stored.problem) return loading("the curves");
+  if (run?.damage) return empty("The curves cannot be read", run.damage);
+  if (job && !job.timeline) return empty("The job has not started", "Its workers and curves will appear here when it does.");
+  const when = job ? "with its first log" : "with the first checkpoint after that";
+  return empty("There are no curves", `They come from \`run.fit\` or \`run.log\` in a script with the library, ${when}.`);
+}
