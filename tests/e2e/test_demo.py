@@ -47,6 +47,7 @@ def test_the_example_loses_a_node_takes_it_back_and_ends_as_a_calm_run(kubectl, 
     assert f"Test accuracy  {accuracy:.4f}\nSteps lost     0\n" in output
     assert 0 < float(re.search(r"Pauses +([\d.]+) s", output)[1]) < 120
     assert re.search(r"step \d+/940 .* 1 worker\n", output)
+    assert re.search(r"in a browser: http://127.0.0.1:\d+/jobs/default/fashion#key=", output)
 
     (checksum,) = set(re.findall(r"^(?:Checksum|Calm run) +(\w{64})", output, re.M))
     for pod in (*kubectl.pods("fashion"), *kubectl.pods("fashion-calm")):

@@ -1,7 +1,7 @@
 """`keepstep ui`."""
 
 import secrets
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
@@ -82,12 +82,11 @@ def _is_run(target: str) -> bool:
         return True
     if runs_in(path := Path(target)):
         return True
-    if target.startswith((".", "/")) or ("/" in target and Path(path.parts[0]).exists() and path.exists()):
-        what = "holds no run" if path.is_dir() else "is no folder"
-        raise KeepstepError(
-            f"{target} {what}. A script with the library keeps its run in .keepstep/<its name>."
-        )
-    return False
+    with suppress(typer.BadParameter):
+        if not target.startswith((".", "/")) and named(Kubectl(), target):
+            return False
+    what = "holds no run" if path.is_dir() else "is no folder"
+    raise KeepstepError(f"{target} {what}. A script with the library keeps its run in .keepstep/<its name>.")
 
 
 def _view_of(targets: list[str], kubectl: Kubectl) -> str:

@@ -2,8 +2,10 @@
 
 import copy
 import json
+import os
 import re
 import shlex
+import subprocess
 import sys
 import time
 from collections import deque
@@ -56,6 +58,7 @@ def run_demo(*, keep: bool) -> None:
         if keep and demo:
             command = shlex.quote(sys.argv[0])  # under `make demo` it is not on the PATH
             console.print(f'To reach the cluster: eval "$({command} local env)"')
+            console.print(f"Then, to see the jobs in a browser: {command} ui")
             console.print(f"To remove it: {command} local down")
         elif not was_up:
             lifecycle.down()
@@ -95,6 +98,23 @@ def calm_twin(job: Json) -> Json:
     return twin
 
 
+@contextmanager
+def page(environment: Mapping[str, str]) -> Iterator[str]:
+    """Runs `keepstep ui` with the cluster's own kubectl. Gives its address, or "" if it did not start."""
+    command = [sys.argv[0], "ui", JOB, "--namespace=default", "--no-browser"]
+    with subprocess.Popen(
+        command,
+        env={**os.environ, **environment},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+    ) as process:
+        try:
+            yield process.stdout.readline().strip() if process.stdout else ""
+        finally:
+            process.terminate()
+
+
 class _Demo:
     def __init__(self, environment: Mapping[str, str], console: Console) -> None:
         self._environment, self._console = environment, console
@@ -119,11 +139,14 @@ class _Demo:
         self._kubectl("label", "trainingjob", CALM_JOB, OURS)
         columns = (TextColumn("{task.description:<10}"), BarColumn(), MofNCompleteColumn())
         live = self._console.is_terminal
-        with Progress(
-            *columns, TextColumn("{task.fields[news]}"), console=self._console, disable=not live
-        ) as bar:
-            self._disturb(self._steps(bar))
-        self._wait_for(CALM_JOB)
+        with page(self._environment) as address:
+            if address:
+                self._console.print(f"To watch it in a browser: {address}", style="bold")
+            with Progress(
+                *columns, TextColumn("{task.fields[news]}"), console=self._console, disable=not live
+            ) as bar:
+                self._disturb(self._steps(bar))
+            self._wait_for(CALM_JOB)
         self._console.print(f"kubectl get trainingjobs\n{self._kubectl('get', 'trainingjobs')}")
         return self._status(JOB)
 

@@ -18,7 +18,8 @@ Pause = Callable[[float], bool]
 Source = Callable[[Pause], Iterator[T]]
 
 IDLE_SECONDS = 30
-RETRY_SECONDS = 3
+# After an error, and at most after many in a row.
+RETRY_SECONDS, LONGEST_RETRY_SECONDS = 1, 15
 FIRST_VALUE_SECONDS = 1
 CLOSING_SECONDS = 5
 
@@ -76,13 +77,15 @@ class _Feed(Generic[T]):
         return not self._closed.wait(seconds) and time.monotonic() < self._wanted_until
 
     def _run(self, source: Source[T]) -> None:
-        while self._pause(RETRY_SECONDS * self.has_spoken.is_set()):
+        wait = 0.0
+        while self._pause(wait):
             try:
                 for value in source(self._pause):
-                    self.reading = Reading(value)
+                    self.reading, wait = Reading(value), 0
                     self.has_spoken.set()
             except Exception as error:
                 if not isinstance(error, KeepstepError) and repr(error) != repr(self.reading.error):
                     logger.exception("The page cannot be kept up to date")
                 self.reading = Reading(self.reading.value, error)
             self.has_spoken.set()
+            wait = min(max(2 * wait, RETRY_SECONDS), LONGEST_RETRY_SECONDS)

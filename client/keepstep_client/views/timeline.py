@@ -8,7 +8,7 @@ from typing import Literal
 
 from keepstep.protocol.records import Report
 from keepstep.protocol.status import Cause, JobPhase
-from keepstep_client.status import Attempt, JobStatus, parse_time
+from keepstep_client.status import Attempt, JobStatus
 from keepstep_client.text import some
 from keepstep_client.views.restarts import Restart, restarts_of
 
@@ -20,7 +20,7 @@ _CHANGES = (Cause.RESIZED, Cause.SPEC_CHANGED, Cause.SUSPENDED, Cause.UNSCHEDULA
 
 @dataclass(frozen=True)
 class Span:
-    """An attempt from its first step to its last. Here and below, times are Unix seconds."""
+    """An attempt from its first step to its last, or a plain script's whole. Times are Unix seconds."""
 
     attempt: int
     workers: int
@@ -86,8 +86,8 @@ def _spans(job: JobStatus, now: float, report: Report | None) -> Iterator[Span]:
         elif attempt.first_step_time and attempt.last_step_time:
             start, end = attempt.first_step_time.timestamp(), attempt.last_step_time.timestamp()
             yield Span(number, workers, start, end, attempt.resumed_step or 0, attempt.last_step)
-        elif job.step is None and "trainingTime" in raw:
-            start = parse_time(raw["trainingTime"]).timestamp()
+        elif job.step is None and attempt.start_time and "trainingTime" in raw:
+            start = attempt.start_time.timestamp()
             yield Span(number, workers, start, max(start, _seconds(attempt.end_time) or now))
 
 

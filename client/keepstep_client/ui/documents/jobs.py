@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from keepstep.protocol import names
-from keepstep.protocol.status import ConditionType
+from keepstep.protocol.status import ConditionType, JobPhase
 from keepstep_client.diagnose.fixes import last_fault, likely_fixes
 from keepstep_client.following import Moment, from_status
 from keepstep_client.kubectl import Json
@@ -24,12 +24,14 @@ def details(moment: Moment, curves: Curves, now: float) -> Json:
     job = moment.job
     exact, fault = job.conditions.get(ConditionType.EXACT), last_fault(job)
     timeline, roles = timeline_of(job, now, moment.report), job.raw["spec"]["roles"]
+    is_short = job.phase == JobPhase.RUNNING and job.workers_now < job.workers
     return {
         **_summary(moment),
         "uid": job.raw["metadata"]["uid"],
         "message": job.message,
         "pace": moment.pace,
-        "size": sizes.now(job),
+        "shortage": sizes.now(job) if is_short else None,
+        "fewest": job.min_workers,
         "wanted": job.workers,
         "uses": job.goodput,
         "objective": _objective(job),

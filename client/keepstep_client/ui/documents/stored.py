@@ -14,7 +14,7 @@ def encoded(run: Run) -> bytes:
         "step": run.checkpoints[-1].step if run.checkpoints else None,
         "checkpoints": list(map(_checkpoint, run.checkpoints)),
         "modelCommand": run.model_command,
-        "exact": {"holds": not record.get("inexact"), "why": record.get("inexact")} if record else None,
+        "exact": _exact(run),
         "objective": (record.get("objective") or {}).get("metric"),
         "parameters": record.get("parameters") or {},
         "settings": {name: str(record[name]) for name in ("seed", "shards") if record.get(name) is not None},
@@ -23,6 +23,16 @@ def encoded(run: Run) -> bytes:
         "curves": columns(run.curves),
     }
     return json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
+
+
+def _exact(run: Run) -> Json | None:
+    if run.record is None:
+        return None
+    if doubt := run.record.get("inexact"):
+        return {"holds": False, "why": doubt}
+    if run.is_local:
+        return {"holds": True, "why": None}
+    return {"holds": None, "why": "The run records no doubt, but only its job's status can tell"}
 
 
 def _checkpoint(checkpoint: Checkpoint) -> Json:

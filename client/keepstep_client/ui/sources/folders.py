@@ -44,7 +44,7 @@ def read(folder: Path) -> Run:
     for step, path in reversed(paths.items()):
         try:
             record, curves = read_checkpoint(path)
-            return replace(run, record=record, curves=curves)
+            return replace(run, record=record, curves=curves, is_local=path != folder)
         except KeepstepError as error:
             run = replace(run, damage=run.damage or f"Checkpoint {step} is damaged: {error}.")
     return run

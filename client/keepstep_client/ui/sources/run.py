@@ -37,6 +37,8 @@ class Run:
     # That of the newest checkpoint. A plain script has neither.
     record: Json | None = None
     curves: Curves = field(default_factory=dict)
+    # No job has trained it. A job's operator may have had doubts of its exactness that the record lacks.
+    is_local: bool = False
     # Why the curves are missing, or end early.
     damage: str | None = None
     # By attempt, the step from which it resumed.

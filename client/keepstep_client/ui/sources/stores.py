@@ -3,9 +3,10 @@
 import re
 import shlex
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from keepstep.protocol.folder import HISTORY
@@ -20,46 +21,41 @@ from keepstep_client.errors import KeepstepError
 from keepstep_client.kubectl import Kubectl
 from keepstep_client.ui.sources.run import RECORD, Checkpoint, Run, read_checkpoint
 
-# Takes the end of the new folder's name, and the flags that say what to pull.
-Pull = Callable[..., str]
+# Takes the end of the new folder's name, and the flag that says what to pull.
+Pull = Callable[[str, str], str]
 
 
 def read(target: str, kubectl: Kubectl, endpoint: str | None) -> Run:
     """Of a job's name, a URL or a folder."""
-
-    def pull(suffix: str, *which: str) -> str:
-        folder = re.sub(r"[^-.\w]", "_", f"{target.rpartition('/')[2]}-{suffix}")
-        flags = [*kubectl.flags, *([f"--endpoint={endpoint}"] if endpoint else [])]
-        return shlex.join(["keepstep", "checkpoints", "pull", target, f"./{folder}", *which, *flags])
-
     with locate(target, kubectl, endpoint) as found:
-        contents = found.contents()
-        run = Run(found.store.url, _checkpoints(found, contents, pull), resumed=_resumed(found))
+        flags = [*kubectl.flags, *([f"--endpoint={endpoint}"] if endpoint else [])]
+        contents, pull = found.contents(), partial(_pull, found.name or found.store.url, flags)
+        run = Run(found.store.url, list(_checkpoints(found, contents, pull)), resumed=_resumed(found))
         with suppress(KeepstepError):
             found.folder_of(MODEL)
             run = replace(run, model_command=pull("model", "--model"))
         return _with_history(run, found, contents)
 
 
-def _checkpoints(found: Results, contents: Contents, pull: Pull) -> list[Checkpoint]:
+def _pull(target: str, flags: list[str], suffix: str, which: str) -> str:
+    folder = re.sub(r"[^-.\w]", "_", f"{target.rpartition('/')[2]}-{suffix}")
+    return shlex.join(["keepstep", "checkpoints", "pull", target, f"./{folder}", which, *flags])
+
+
+def _checkpoints(found: Results, contents: Contents, pull: Pull) -> Iterator[Checkpoint]:
     scores, best = dict(contents.ranking), None
     with suppress(KeepstepError, FatalError):
         best = found.find(BEST)
-    checkpoints = []
     for each in sorted([*contents.checkpoints, *contents.unreadable]):
         # By its id, the best of a job that trains might be pruned before the command is run.
         suffix, which = ("best", BEST) if each == best else (str(each.step), str(each))
-        checkpoint = Checkpoint(
-            str(each), each.step, pull(suffix, f"--checkpoint={which}"), is_best=each == best
-        )
+        known = partial(Checkpoint, str(each), each.step, pull(suffix, f"--checkpoint={which}"))
         if manifest := contents.checkpoints.get(each):
             remarks = ["not resumable"] * (not manifest.resumable)
             remarks += [] if found.is_own(each.writer) else [f"of the job {found.makers.get(each.writer)}"]
-            about = {"time": manifest.time, "size": manifest.size, "score": scores.get(each)}
-            checkpoints.append(replace(checkpoint, remarks=remarks, **about))  # type: ignore[arg-type]
+            yield known(manifest.time, manifest.size, scores.get(each), each == best, remarks)
         else:
-            checkpoints.append(replace(checkpoint, remarks=[contents.unreadable[each]]))
-    return checkpoints
+            yield known(remarks=[contents.unreadable[each]])
 
 
 def _resumed(found: Results) -> dict[int, int]:

@@ -4,6 +4,7 @@ import { redraw } from "./frames.js";
 
 const EVERY_MS = 1500;
 const WHILE_LOADING_MS = 200;
+const ANSWER_MS = 60_000;
 const KEY = "keepstep-key";
 
 const STOPPED = {
@@ -52,7 +53,7 @@ async function refresh(path, followed) {
   const headers = { Authorization: `Bearer ${localStorage.getItem(KEY)}`, "If-None-Match": followed.version };
   const before = followed.reading.data;
   try {
-    const response = await fetch(`/api/${path}`, { headers });
+    const response = await fetch(`/api/${path}`, { headers, signal: AbortSignal.timeout(ANSWER_MS) });
     if (response.status === 304) return;
     const { data, problem } = response.ok ? await response.json() : { problem: refusal(response) };
     followed.reading = { data: data ?? before, problem };

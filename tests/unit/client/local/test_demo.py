@@ -1,6 +1,7 @@
 """The demo's course, and that it claims no success that it has not seen. tests/e2e runs it on a cluster."""
 
 import json
+from contextlib import nullcontext
 
 import pytest
 
@@ -55,6 +56,7 @@ def cluster(monkeypatch):
     monkeypatch.setattr(lifecycle, "is_up", lambda: True)
     monkeypatch.setattr(lifecycle, "up", lambda _: {})
     monkeypatch.setattr(demo, "POLL_SECONDS", 0)
+    monkeypatch.setattr(demo, "page", lambda _: nullcontext(""))
     return cluster
 
 

@@ -16,7 +16,8 @@ export function axes(specNow) {
   return [
     {
       ...look,
-      size: 26,
+      size: 28,
+      gap: 9,
       space: 84,
       ...(x.kind === "step" && { incrs: WHOLE_NUMBERS }),
       ...(x.ticks && { splits: () => ticks().map(([at]) => at) }),

@@ -92,7 +92,7 @@ class Chart extends HTMLElement {
     return {
       width,
       height,
-      padding: [headroom, 22, 0, 0],
+      padding: [headroom, 28, 0, 0],
       legend: { show: false },
       scales: {
         x: { time: this.#spec.x.kind === "time", range: () => this.#spec.x.range },
@@ -156,6 +156,7 @@ function seriesOf(line) {
   return {
     stroke,
     width: line.width,
+    pxAlign: Boolean(line.isLevel),
     dash: line.dash.map((each) => each * devicePixelRatio),
     fill: line.isLevel ? `${stroke}22` : undefined,
     ...(line.isLevel && { paths: uPlot.paths.stepped({ align: 1 }) }),

@@ -1,7 +1,7 @@
 // What lies on a chart beside its lines. Marks are elements, so they have titles and can be links.
 //
 //   x        Where it is
-//   y, lane  A value, or a place of styles/charts.css: upper, lower, top or floor
+//   y, lane  A value, or a place of styles/charts.css: upper, lower, ceiling or floor
 //   icon, title, and perhaps label and href
 
 import { number } from "../format.js";
@@ -41,7 +41,7 @@ export function shadePauses(plot, pauses) {
 const uPlotRatio = (plot) => plot.ctx.canvas.width / plot.width;
 
 function notFinite(line, x, value) {
-  return { x, lane: "top", icon: "failure", label: number(value), title: `${line.label} is ${number(value)} here` };
+  return { x, lane: "ceiling", icon: "failure", label: number(value), title: `${line.label} is ${number(value)} here` };
 }
 
 /** Where its label has room in its lane: after it, before it, or nowhere. */

@@ -5,16 +5,19 @@ import { html, nothing } from "../lit.js";
 
 // So many charts are shown unasked.
 const USUAL_CHARTS = 3;
+const SWITCHES = { smooth: "Smooth", log: "Log scale" };
 
 export const drawing = (axis) => ({ axis, isLog: choice("log") !== null, isSmooth: choice("smooth") !== null });
 
-export function drawingButtons({ axis, isLog, isSmooth }, { canSmooth = true } = {}) {
-  const button = (name, label, isOn) =>
-    html`<button aria-pressed=${isOn} @click=${() => choose({ [name]: isOn ? null : 1 })}>${label}</button>`;
-  return html`${axis.zoom.isZoomed
+export function drawingButtons({ axis }, names = Object.keys(SWITCHES)) {
+  const button = (name) => {
+    const isOn = choice(name) !== null;
+    return html`<button aria-pressed=${isOn} @click=${() => choose({ [name]: isOn ? null : 1 })}>${SWITCHES[name]}</button>`;
+  };
+  const zoom = axis.zoom.isZoomed
     ? html`<button @click=${() => axis.zoom.to(null)}>Show all</button>`
-    : html`<span class="hint">Drag to zoom</span>`}
-  ${canSmooth ? button("smooth", "Smooth", isSmooth) : nothing}${button("log", "Log scale", isLog)}`;
+    : html`<span class="hint">Drag to zoom</span>`;
+  return [zoom, names.map(button)];
 }
 
 /** Which of the names have a chart, and the buttons that change that. */

@@ -20,10 +20,14 @@ const COLUMNS = [
   { title: "End", kind: "wraps", cell: ending },
 ];
 
-export function attempts({ attempts }) {
+export function attempts({ attempts, timeline, uses }) {
   if (!attempts.length) return nothing;
-  const remark = attempts[0].number > 1 ? html`<span class="hint">The last ${attempts.length}</span>` : nothing;
-  return card("Attempts", table("Attempts", COLUMNS, attempts.toReversed()), remark);
+  // The timeline knows more of the attempt that trains than status does.
+  const spanOf = ({ number }) => timeline?.spans.find((each) => each.attempt === number);
+  const rows = attempts.map((each) => ({ ...each, lastStep: spanOf(each)?.last_step ?? each.lastStep }));
+  const account = Object.entries(uses).map(([name, seconds]) => `${name} ${format.duration(seconds)}`);
+  const title = attempts[0].number > 1 ? `The last ${attempts.length} attempts` : "Attempts";
+  return card(title, table("Attempts", COLUMNS, rows.toReversed()), html`<span class="hint">${account.join(" · ")}</span>`);
 }
 
 function ending({ start, end, cause, kind, message }) {

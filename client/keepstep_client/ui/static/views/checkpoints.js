@@ -36,5 +36,5 @@ export function checkpoints({ run }) {
   const body = html`<div class="limited">${table("Checkpoints", columns, all.toReversed(), { keyOf: (each) => each.id })}</div>
     ${copyable(chosen.isBest ? "Get the best" : `Get step ${format.count(chosen.step)}`, chosen.command)}
     ${run.modelCommand ? copyable("Get the model", run.modelCommand) : nothing}`;
-  return card("Checkpoints", body, html`<span class="hint place">${run.place}</span>`);
+  return card("Checkpoints", body, html`<span class="hint place">${format.count(all.length)} in ${run.place}</span>`);
 }

@@ -19,7 +19,14 @@ const SUBJECT = /^(jobs\/[-.a-z0-9]+|runs)\/[^/?#]+$/;
 export function compare() {
   const paths = [...new Set(choices("of"))].filter((each) => SUBJECT.test(each));
   if (!paths.length) return { title: "Compare", body: empty("There is nothing to compare", "Tick some rows of the list, and press Compare.") };
-  const subjects = paths.slice(0, MOST_COMPARED).map((path, at) => ({ ...useSubject(path), tag: "ABCDEFGH"[at], look: lookOf(at) }));
+  const found = paths.slice(0, MOST_COMPARED).map(useSubject);
+  const hasNamesake = (own) => found.some((each) => each !== own && each.name === own.name);
+  const subjects = found.map((each, at) => ({
+    ...each,
+    name: hasNamesake(each) ? each.path.replace("jobs/", "") : each.name,
+    tag: "ABCDEFGH"[at],
+    look: lookOf(at),
+  }));
   const above = html`<a href=${withChoices({ of: paths }, "/")}>${paths[0].startsWith("jobs") ? "Jobs" : "Runs"}</a>`;
   const body = html`${heading("Compare", { above })}
     ${paths.length > MOST_COMPARED ? notice("muted", `Only the first ${MOST_COMPARED} are shown.`) : nothing}${troubles(subjects)}

@@ -6,7 +6,7 @@ import { card } from "../parts/pieces.js";
 import { notice, prose } from "../parts/states.js";
 
 export function exactFigure(exact, whenUnknown) {
-  if (exact?.holds == null) return ["Exact", "Unknown", whenUnknown];
+  if (exact?.holds == null) return ["Exact", "Unknown", exact?.why ?? whenUnknown];
   return exact.holds
     ? ["Exact", html`<span class="good">${icon("done")} Yes</span>`, "As if never interrupted"]
     : ["Exact", html`<span class="warn">${icon("warning")} No</span>`, "The reason is above"];

@@ -38,6 +38,7 @@ function overview(subject) {
   const consequence = "So there are no checkpoints here, and the curves have only the few points that the job reports.";
   const unreadable = stored.problem && !live.problem && { ...stored.problem, title: "The job's store cannot be read" };
   return html`${fixes(job)}${inexactNotice(job.exact)}
+    ${job.shortage ? notice("muted", prose(job.shortage)) : nothing}
     ${job.warnings.map((each) => notice("warn", prose(each)))}${job.notes.map((each) => notice("muted", prose(each)))}
     ${unreadable ? trouble(unreadable, stored.data ? "Its checkpoints may be out of date." : consequence) : nothing}
     ${figures(figuresOf(job))}${training(subject)}${attempts(job)}${checkpoints(subject)}${parameters(job)}`;
@@ -46,7 +47,6 @@ function overview(subject) {
 function figuresOf(job) {
   const { step, totalSteps, uses, metric } = job;
   const total = Object.values(uses).reduce((sum, each) => sum + each, 0);
-  const account = Object.entries(uses).map(([name, seconds]) => `${name} ${format.duration(seconds)}`);
   const ofAll = totalSteps ? html` <small>of ${format.count(totalSteps)}</small>` : nothing;
   const lost = job.attempts.reduce((sum, each) => sum + (each.lostSteps ?? 0), 0);
   const inTheLast = job.attempts[0]?.number > 1 ? ` in the last ${job.attempts.length - 1}` : "";
@@ -54,9 +54,9 @@ function figuresOf(job) {
     ["Step", html`${format.count(step)}${ofAll}`, totalSteps ? progress(step, totalSteps) : ""],
     ["Time left", format.duration(job.secondsLeft), job.pace && `${format.number(job.pace, 3)} steps a second`],
     [metric?.name ?? "Last metric", format.number(metric?.value), metric && "Last value"],
-    ["Workers", job.workers, job.size],
+    ["Workers", job.workers, job.fewest && `Elastic, ${job.fewest} at least`],
     ["Restarts", job.restarts, job.restarts && step !== null ? `${format.some(lost, "step")} lost${inTheLast}` : ""],
-    ["Goodput", format.percent(job.goodput), total ? html`<span title=${account.join(", ")}>of ${format.duration(total)}</span>` : ""],
+    ["Goodput", format.percent(job.goodput), total ? `of ${format.duration(total)}` : ""],
     exactFigure(job.exact, "Known once a script with the library trains"),
   ];
 }
@@ -75,7 +75,7 @@ function gone(subject, namespace) {
   if (run) {
     const above = html`<a href="/">Jobs</a> / ${namespace}`;
     return html`${heading(name, { above, beside: phase("Deleted"), below: run.place })}
-    ${notice("muted", "This job was deleted, and its attempts and logs are not shown. Its checkpoints and curves are still in the store.")}
+    ${notice("muted", "This job was deleted. Its checkpoints and curves are still in the store, and shown here.")}
     ${storedRun(subject)}`;
   }
   if (!stored.problem) return loading(`what is left of ${name}`);

@@ -62,7 +62,7 @@ function curves({ objective, curveRange }, trials) {
   };
   const cut = curveRange && !how.isLog ? "The worst values lie outside this chart, and the log scale shows them. " : "";
   const body = html`${chart(spec)}<p class="hint">${cut}To see every step of some trials, tick them below and compare.</p>`;
-  return card(title, body, html`<div class="tools">${drawingButtons(how, { canSmooth: false })}</div>`);
+  return card(title, body, html`<div class="tools">${drawingButtons(how, ["log"])}</div>`);
 }
 
 function leaderboard({ objective, space }, trials) {
@@ -75,7 +75,7 @@ function leaderboard({ objective, space }, trials) {
   const hasRemark = (each) => ["Failed", "Succeeded"].includes(each.state) && each.message;
   const columns = [
     picks((each) => each.path, (each) => each.job),
-    { title: "Rank", kind: "number", value: (each) => each.rank, cell: (each) => each.rank },
+    { title: "Rank", kind: "number narrow", value: (each) => each.rank, cell: (each) => each.rank },
     { title: "Trial", kind: "name", value: (each) => each.job, cell: (each) => html`<a href="/${each.path}">${each.job}</a>` },
     { title: "State", value: (each) => each.state, cell: (each) => html`<span title=${each.message ?? nothing}>${phase(each.state)}</span>` },
     { title: objective, kind: "number", value: (each) => each.value && Number(each.value), cell: (each) => format.number(each.value, 5) },

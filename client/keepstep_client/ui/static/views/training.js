@@ -32,44 +32,52 @@ export function training(subject) {
       height: shown.length > 2 ? 180 : 220,
       y: { isLog: how.isLog },
       lines: groups.get(group).map((name, at) => lineOf(curves.get(name), { label: name, ...lookOf(at) }, how)),
-      marks: timeline ? [] : marks,
+      ...(!timeline && group === shown[0] && { marks, key: keyTo(marks, shared.pauses) }),
     });
   const onAxis = (kind) => choose({ axis: kind === "step" ? kind : null, from: null, to: null });
   const axes = timeline && curves.size ? switches("The axis", { time: "Time", step: "Step" }, axis.kind, onAxis) : nothing;
   const body = html`${run?.damage ? notice("warn", run.damage) : nothing}
     <div class="stack">${timeline ? workers(job, axis, shared, marks) : nothing}${repeat(shown, (each) => each, curvesOf)}</div>
     ${curves.size ? buttons : noCurves(subject)}${forgotten(job, axis)}`;
-  return card("Training", body, html`<div class="tools">${drawingButtons(how, { canSmooth: curves.size > 0 })}${axes}</div>`);
+  return card("Training", body, html`<div class="tools">${drawingButtons(how, curves.size ? undefined : [])}${axes}</div>`);
 }
 
 function workers({ timeline, wanted }, axis, shared, marks) {
   const points = memo(timeline.spans, [axis.kind], () => levelsOf(timeline, axis.kind));
-  const kinds = KINDS.filter((kind) => marks.some((each) => each.icon === kind));
-  const pauses = shared.pauses.length ? html`<span class="entry key"><i class="pause"></i>pause</span>` : nothing;
   return chart({
     ...shared,
     label: "Workers that train",
-    height: 150,
+    height: 168,
     headroom: 42,
     y: { isCount: true, range: [0, Math.max(wanted, ...points.ys)] },
     lines: [{ label: "workers", colour: "workers", dash: [], width: 2, isLevel: true, ...points, values: points.ys }],
     marks,
-    key: html`${kinds.map((kind) => html`<span class="entry key">${icon(kind)}${kind === "loss" ? "worker lost" : kind}</span>`)}${pauses}`,
+    key: keyTo(marks, shared.pauses),
   });
 }
 
+function keyTo(marks, pauses) {
+  const entry = (shape, meaning) => html`<span class="entry key">${shape}${meaning}</span>`;
+  const kinds = KINDS.filter((kind) => marks.some((each) => each.icon === kind));
+  return [
+    kinds.map((kind) => entry(icon(kind), kind === "loss" ? "worker lost" : kind)),
+    pauses.length ? entry(html`<i class="pause"></i>`, "pause") : nothing,
+  ];
+}
+
 /** Each level holds until the next. No step is made in a pause, so only time has any at zero. */
-function levelsOf({ start, end, spans, pauses }, kind) {
-  const levels = new Map(kind === "time" ? [[start, 0]] : []);
-  for (const span of spans) {
-    if (kind === "time") {
-      const isLast = span === spans.at(-1) && !pauses.some((each) => each.start === span.end);
-      levels.set(span.start, span.workers).set(span.end, isLast ? span.workers : 0);
-    } else if (span.kept_step > span.resumed_step) {
-      levels.set(span.resumed_step, span.workers).set(span.kept_step, span.workers);
-    }
-  }
-  if (kind === "time" && [...levels.values()].at(-1) === 0) levels.set(end, 0);
+function levelsOf({ start, spans, pauses }, kind) {
+  const byTime = () => [
+    [start, 0],
+    ...spans.map((each) => [each.start, each.workers]),
+    ...spans.slice(-1).map((each) => [each.end, each.workers]),
+    ...pauses.flatMap((each) => [[each.start, 0], ...(each.start === spans.at(-1).end ? [[each.end, 0]] : [])]),
+  ];
+  const byStep = () =>
+    spans
+      .filter((each) => each.kept_step > each.resumed_step)
+      .flatMap((each) => [each.resumed_step, each.kept_step].map((step) => [step, each.workers]));
+  const levels = new Map(kind === "time" ? byTime() : byStep());
   const sorted = [...levels].sort(([one], [other]) => one - other);
   return { xs: sorted.map(([x]) => x), ys: sorted.map(([, y]) => y) };
 }
