@@ -48,6 +48,7 @@ _PINCH = """async (area) => {
         area.dispatchEvent(new WheelEvent("wheel", turn));
         await new Promise(requestAnimationFrame);
         times.push(performance.now());
+        if (move === 60 && !document.body.textContent.includes("Show all")) throw Error("It did not zoom.");
     }
     return times.slice(1).map((time, at) => time - times[at]);
 }"""

@@ -181,7 +181,7 @@ def test_a_failed_job_has_the_fix_that_describe_gives_and_its_last_words_as_text
     page.get_by_role("link", name="Logs").click()
     page.reload()
     expect(page.get_by_role("log")).to_contain_text(
-        re.compile(f"attempt 1.*albumentations.*attempt 2.*{re.escape(MARKUP)}", re.S)
+        re.compile(f"Attempt 1.*albumentations.*Attempt 2.*{re.escape(MARKUP)}", re.S)
     )
     assert page.locator("main img").count() == 0
 

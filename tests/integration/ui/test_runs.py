@@ -114,6 +114,33 @@ def test_runs_are_compared_by_keyboard_beside_the_parameters_that_differ(page, u
     eventually(lambda: not overflows(page))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("options", ["", "log=1", "smooth=1"])
+def test_extreme_values_are_drawn(page, ui, folder, options):
+    curves = {
+        "explodes": [10.0 ** (3 * step) for step in range(100)],
+        "float32": [1, 2, 3e38, 1],
+        "largest": [-1.7e308, 1.7e308, 1],
+        "vanishes": [10.0 ** (-3 * step) for step in range(100)],
+        "tiny": [1e-40, 3e-40, 2e-40],
+        "constant": [0.001] * 3,
+        "nearly_constant": [1, 1 + 2e-16, 1 + 4e-16, 1],
+        "large_and_constant": [1e20] * 3,
+        "__proto__": [5],
+    }
+    undrawn = {"never_finite": ["nan", "inf"], "zero": [0, 0], "list": [[1, 2]]}
+    entries = (
+        {"stage": 0, "step": step, "metrics": {name: value}}
+        for name, values in (curves | undrawn).items()
+        for step, value in enumerate(values, 1)
+    )
+    checkpoint = shutil.copytree(folder / "diverged/100", folder / "extreme/100", dirs_exist_ok=True)
+    (checkpoint / "history.jsonl").write_text("\n".join(map(json.dumps, entries)))
+    page.goto(ui.at(f"/runs/extreme?{'&'.join(f'metric={each}' for each in curves | undrawn)}&{options}"))
+    expect(chart(page, "The curve of never_finite").locator(".value")).to_have_text("∞")
+    assert [name for name in curves if not inked(chart(page, f"The curve of {name}."), "line-0")] == []
+
+
 def test_what_0_2_0_stored_opens(page, ui):
     page.goto(ui.at("/runs/arrays"))
     expect(figure(page, "Step")).to_have_text("5")

@@ -1,9 +1,17 @@
 // Numbers and times as text. What is unknown is a dash.
 
 const UNKNOWN = "–";
-const UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+const UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["m", 60],
+  ["s", 1],
+];
 
-const known = (format) => (value, ...rest) => (value == null ? UNKNOWN : format(value, ...rest));
+const known =
+  (format) =>
+  (value, ...rest) =>
+    value == null ? UNKNOWN : format(value, ...rest);
 const dates = (options) => {
   const { format } = new Intl.DateTimeFormat(undefined, { hourCycle: "h23", ...options });
   return known((seconds) => format(seconds * 1000));

@@ -40,7 +40,11 @@ function drawPage() {
   const about = use("about");
   const { title, body } = about.data ? viewOf(about.data.shows) : { body: once(about, "the page") };
   document.title = title ? `${title} · Keepstep` : "Keepstep";
-  render(html`${header(about.data)}<main tabindex="-1">${keyed(path(), body)}</main>`, document.body);
+  render(
+    html`${header(about.data)}
+      <main tabindex="-1">${keyed(path(), body)}</main>`,
+    document.body,
+  );
   dropUnused();
   if (shownPath !== path()) {
     shownPath = path();
@@ -52,8 +56,14 @@ function drawPage() {
 function viewOf(shows) {
   const [pattern, view] = VIEWS[shows].find(([each]) => each.test(path())) ?? [];
   if (view) return view(...path().match(pattern).slice(1));
-  const why = shows === "runs" ? "This page was started for runs. For a cluster's jobs, start `keepstep ui` alone." : "";
-  return { title: "No such view", body: empty("There is no view at this address", why || "Choose one at the top.") };
+  const why =
+    shows === "runs"
+      ? "This page was started for runs. For a cluster's jobs, start `keepstep ui` alone."
+      : "";
+  return {
+    title: "No such view",
+    body: empty("There is no view at this address", why || "Choose one at the top."),
+  };
 }
 
 function header({ shows, context } = {}) {

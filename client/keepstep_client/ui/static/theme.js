@@ -16,7 +16,8 @@ export function switchTheme() {
 }
 
 /** A colour of styles/theme.css, for a canvas. */
-export const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+export const colour = (name) =>
+  getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
 function apply() {
   document.documentElement.dataset.theme = theme();

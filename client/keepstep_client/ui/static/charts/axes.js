@@ -2,17 +2,30 @@
 
 import * as format from "../format.js";
 import { colour } from "../theme.js";
-import uPlot from "../vendor/uplot/uPlot.esm.js";
+import { yRange, yTicks } from "./values.js";
 
 const FONT = "11.5px system-ui, sans-serif";
 const WIDTH = 58;
-const WHOLE_NUMBERS = Array.from({ length: 12 }, (_, power) => [1, 2, 5].map((each) => each * 10 ** power)).flat();
+const Y_SPACING = 32;
+const WHOLE_NUMBERS = Array.from({ length: 12 }, (_, power) =>
+  [1, 2, 5].map((each) => each * 10 ** power),
+).flat();
 
 /** `specNow` gives the chart's latest spec. */
 export function axes(specNow) {
-  const { x, y = {} } = specNow();
-  const look = { font: FONT, stroke: colour("muted"), grid: { stroke: colour("grid"), width: 1 }, ticks: { show: false } };
+  const { x } = specNow();
+  const look = {
+    font: FONT,
+    stroke: colour("muted"),
+    grid: { stroke: colour("grid"), width: 1 },
+    ticks: { show: false },
+  };
   const ticks = () => specNow().x.ticks;
+  const heights = ({ scales: { y }, height }) =>
+    yTicks(specNow().y, y.min, y.max, height / Y_SPACING).map(([at, label]) => [
+      (at - y.min) / (y.max - y.min),
+      label,
+    ]);
   return [
     {
       ...look,
@@ -26,19 +39,21 @@ export function axes(specNow) {
     },
     {
       ...look,
+      scale: "share",
       size: WIDTH,
-      space: y.isCount ? 20 : 32,
-      ...(y.isCount && { incrs: WHOLE_NUMBERS }),
-      values: (_, splits) => splits.map((each) => (each == null ? "" : format.number(each, 5))),
+      splits: (plot) => heights(plot).map(([share]) => share),
+      values: (plot) => heights(plot).map(([, label]) => label),
     },
   ];
 }
 
-export function yRange({ isLog, isCount, range } = {}, min, max) {
-  if (isCount) return [0, range[1] * 1.08];
-  const [low, high] = range && !isLog ? range : [min, max];
-  if (low == null) return isLog ? [1, 10] : [0, 1];
-  return isLog ? uPlot.rangeLog(low, high, 10, false) : uPlot.rangeNum(low, high, 0.1, true);
+/** `share` is the height within the chart, from 0 to 1. */
+export function scales(specNow) {
+  return {
+    x: { time: specNow().x.kind === "time", range: () => specNow().x.range },
+    y: { range: (_, min, max) => yRange(specNow().y, min, max) },
+    share: { from: "y", range: () => [0, 1] },
+  };
 }
 
 function xLabel(kind, value, stride) {

@@ -3,6 +3,7 @@
 //   label, height   Its name for screen readers, and its height in pixels
 //   x               `kind` (time, step or number), `range`, and perhaps `ticks` as [position, label]
 //   y               Perhaps `isLog`, `isCount` or `range`
+//   title, key      What stands before and after its legend. `headroom` is the space for marks above it.
 //   lines           See lines.js
 //   pauses          Stretches of x, as [from, to]
 //   marks           See marks.js
@@ -12,7 +13,7 @@
 import { html, render } from "../lit.js";
 import { colour, theme } from "../theme.js";
 import uPlot from "../vendor/uplot/uPlot.esm.js";
-import { axes, yRange } from "./axes.js";
+import { axes, scales } from "./axes.js";
 import { legend } from "./legend.js";
 import { marksOn, shadePauses } from "./marks.js";
 import { zoomByKeys, zoomByWheel } from "./zoom.js";
@@ -69,6 +70,7 @@ class Chart extends HTMLElement {
     this.#area.tabIndex = zoom ? 0 : -1;
     if (shape !== this.#shape) {
       this.#plot?.destroy();
+      this.#nearest = undefined;
       this.#plot = new uPlot(this.#options(width), this.#data(), this.#area);
       this.#listen(this.#plot);
     } else {
@@ -83,23 +85,24 @@ class Chart extends HTMLElement {
   /** uPlot wants one column of x for all lines, and draws no axes without points. */
   #data() {
     const tables = this.#spec.lines.map((each) => [each.xs, each.ys]);
-    if (!tables.some(([xs]) => xs.length)) return [this.#spec.x.range, ...(tables.length ? tables : [0]).map(() => [null, null])];
+    if (!tables.some(([xs]) => xs.length))
+      return [this.#spec.x.range, ...(tables.length ? tables : [0]).map(() => [null, null])];
     return tables.length === 1 ? tables[0] : uPlot.join(tables);
   }
 
   #options(width) {
-    const { height, y = {}, lines, zoom, readsNearest, headroom = 8 } = this.#spec;
+    const { height, lines, zoom, readsNearest, headroom = 8 } = this.#spec;
     return {
       width,
       height,
       padding: [headroom, 28, 0, 0],
       legend: { show: false },
-      scales: {
-        x: { time: this.#spec.x.kind === "time", range: () => this.#spec.x.range },
-        y: { distr: y.isLog ? 3 : 1, range: (_, min, max) => yRange(this.#spec.y, min, max) },
-      },
+      scales: scales(() => this.#spec),
       axes: axes(() => this.#spec),
-      series: [{}, ...(lines.length ? lines.map(seriesOf) : [{}])],
+      series: [
+        {},
+        ...(lines.length ? lines.map((each, at) => seriesOf(each, () => this.#nearest === at + 1)) : [{}]),
+      ],
       focus: { alpha: 0.35 },
       cursor: {
         x: Boolean(zoom),
@@ -140,7 +143,9 @@ class Chart extends HTMLElement {
   #read() {
     const { lines, readsNearest } = this.#spec;
     const left = this.#plot?.cursor.left;
-    const named = readsNearest ? (this.#nearest ? [lines[this.#nearest - 1]] : lines.filter((each) => each.tag).reverse()) : lines;
+    const few = () =>
+      this.#nearest ? [lines[this.#nearest - 1]] : lines.filter((each) => each.tag).reverse();
+    const named = readsNearest ? few() : lines;
     render(legend(this.#spec, named, left >= 0 ? this.#plot.posToVal(left, "x") : undefined), this.#legend);
   }
 
@@ -151,10 +156,10 @@ class Chart extends HTMLElement {
   }
 }
 
-function seriesOf(line) {
-  const stroke = colour(line.colour);
+function seriesOf(line, isNearest) {
+  const [stroke, strong] = [line.colour, "text"].map(colour);
   return {
-    stroke,
+    stroke: () => (isNearest() && !line.tag ? strong : stroke),
     width: line.width,
     pxAlign: Boolean(line.isLevel),
     dash: line.dash.map((each) => each * devicePixelRatio),

@@ -10,7 +10,10 @@ const REACH = 0.03;
 export function legend({ title, key, x }, lines, pointer) {
   const readings = lines.map((line) => [line, indexIn(line, pointer, x.range)]);
   const distance = ([line, at]) => Math.abs(line.xs[at] - pointer);
-  const [nearest, at] = readings.filter(([line, index]) => line.steps && index >= 0).sort((a, b) => distance(a) - distance(b))[0] ?? [];
+  const [nearest, at] =
+    readings
+      .filter(([line, index]) => line.steps && index >= 0)
+      .sort((a, b) => distance(a) - distance(b))[0] ?? [];
   const step = nearest ? `step ${format.count(nearest.steps[at])}` : "";
   const time = x.kind === "time" ? format.second(pointer) : "";
   return html`${title ? html`<h3>${title}</h3>` : nothing}${readings.map(entry)}${key}
@@ -36,5 +39,7 @@ function indexIn({ xs, isLevel }, pointer, range) {
   if (pointer === undefined || isLevel) return before;
   const reach = (range[1] - range[0]) * REACH;
   if (pointer < xs[0] - reach || pointer > xs.at(-1) + reach) return -1;
-  return before + 1 < xs.length && (before < 0 || xs[before + 1] - pointer < pointer - xs[before]) ? before + 1 : before;
+  return before + 1 < xs.length && (before < 0 || xs[before + 1] - pointer < pointer - xs[before])
+    ? before + 1
+    : before;
 }

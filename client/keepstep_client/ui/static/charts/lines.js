@@ -4,9 +4,11 @@
 //   steps, values   The same points as they were logged, for the legend
 //   gaps            Where values begin that are not finite, as [x, value]
 //   label, tag      Its name in the legend, and perhaps a short one at its end
+//   isLevel         Each value holds until the next, and the area beneath is filled
 //   colour, dash, width
 
 import { memo } from "../frames.js";
+import { heightOf } from "./values.js";
 
 const DASHES = [[], [7, 4], [2, 3], [10, 3, 2, 3], [4, 4], [14, 4], [2, 6], [8, 3, 2, 3, 2, 3]];
 // Dashes along more noisy points than this are slow to draw, and cannot be made out.
@@ -16,14 +18,20 @@ const MOST_GAPS = 20;
 const SMOOTHED_SHARE = 1 / 100;
 
 /** The look of the line with this number, counted from 0. */
-export const lookOf = (at) => ({ colour: `line-${at % DASHES.length}`, dash: DASHES[at % DASHES.length], width: 1.75 });
+export const lookOf = (at) => ({
+  colour: `line-${at % DASHES.length}`,
+  dash: DASHES[at % DASHES.length],
+  width: 1.75,
+});
 
 /** `axis.place` gives a step's x, or undefined if it has none. */
 export function lineOf(curve, about, { axis, isLog, isSmooth }) {
-  const points = memo(curve, [axis.place, isLog, isSmooth], () => pointsOf(curve, axis.place, isLog, isSmooth));
-  const isDense = points.xs.length > MOST_DASHED;
+  const points = memo(curve, [axis.place, isLog, isSmooth], () =>
+    pointsOf(curve, axis.place, isLog, isSmooth),
+  );
+  const isDense = points.xs.length > MOST_DASHED && !isSmooth;
   // A stroke of one pixel takes a browser's fast path.
-  return { ...about, ...points, ...(isDense && { dash: [], width: isSmooth ? about.width : 1 }) };
+  return { ...about, ...points, ...(isDense && { dash: [], width: 1 }) };
 }
 
 function pointsOf(curve, place, isLog, isSmooth) {
@@ -33,12 +41,12 @@ function pointsOf(curve, place, isLog, isSmooth) {
   curve.steps.forEach((step, at) => {
     const [x, value] = [place(step), Number(curve.values[at])];
     const isFinite = Number.isFinite(value);
-    const y = isFinite ? smoothed(value) : null;
+    const y = isFinite ? heightOf(smoothed(heightOf(value)), isLog) : null;
     if (x === undefined) return;
     if (wasFinite && !isFinite && points.gaps.length < MOST_GAPS) points.gaps.push([x, value]);
     wasFinite = isFinite;
     points.xs.push(x);
-    points.ys.push(isLog && y <= 0 ? null : y);
+    points.ys.push(y);
     points.steps.push(step);
     points.values.push(value);
   });

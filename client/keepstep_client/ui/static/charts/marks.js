@@ -19,7 +19,9 @@ const NARROWEST_PAUSE = 2;
 export function marksOn(plot, { marks = [], lines, x }) {
   const gaps = lines.flatMap((line) => line.gaps?.map(([at, value]) => notFinite(line, at, value)) ?? []);
   const inView = [...marks, ...gaps].filter((each) => each.x >= x.range[0] && each.x <= x.range[1]);
-  const placed = inView.map((each) => ({ ...each, left: plot.valToPos(each.x, "x") })).sort((a, b) => a.left - b.left);
+  const placed = inView
+    .map((each) => ({ ...each, left: plot.valToPos(each.x, "x") }))
+    .sort((a, b) => a.left - b.left);
   const width = plot.bbox.width / uPlotRatio(plot);
   return [placed.map((each) => mark(plot, each, sideOf(each, placed, width))), tags(plot, lines, x.range)];
 }
@@ -41,7 +43,13 @@ export function shadePauses(plot, pauses) {
 const uPlotRatio = (plot) => plot.ctx.canvas.width / plot.width;
 
 function notFinite(line, x, value) {
-  return { x, lane: "ceiling", icon: "failure", label: number(value), title: `${line.label} is ${number(value)} here` };
+  return {
+    x,
+    lane: "ceiling",
+    icon: "failure",
+    label: number(value),
+    title: `${line.label} is ${number(value)} here`,
+  };
 }
 
 /** Where its label has room in its lane: after it, before it, or nowhere. */
@@ -51,7 +59,9 @@ function sideOf(own, placed, width) {
   const [before, after] = [lane[lane.indexOf(own) - 1], lane[lane.indexOf(own) + 1]];
   const room = (each) => (each?.label?.length ?? 0) * CHARACTER + ICON;
   if (own.left + room(own) < (after?.left ?? width + ICON)) return "after";
-  return own.left - room(own) > (before ? before.left + room(before) : 0) ? "before" : undefined;
+  return own.left - room(own) > (before ? before.left + room(before) : 0) && after?.left !== own.left
+    ? "before"
+    : undefined;
 }
 
 function mark(plot, { left, y, lane = "", title, label, href, icon: name }, side) {

@@ -13,9 +13,12 @@ export function stepAxis(curves, lastStep = 0) {
 /** A history has no times, which would differ between equal runs. So each attempt's steps are spread evenly. */
 export function timeAxis(timeline) {
   const place = memo(timeline, [], () => (step) => {
-    const span = timeline.spans.find((each) => step <= each.kept_step && (step > each.resumed_step || step === 0));
+    const span = timeline.spans.find(
+      (each) => step <= each.kept_step && (step > each.resumed_step || step === 0),
+    );
     if (!span || step < span.resumed_step) return undefined;
-    const share = Math.max(0, step - span.resumed_step - 1) / Math.max(1, span.last_step - span.resumed_step - 1);
+    const share =
+      Math.max(0, step - span.resumed_step - 1) / Math.max(1, span.last_step - span.resumed_step - 1);
     return span.start + share * (span.end - span.start);
   });
   return { kind: "time", place, zoom: zoomWithin([timeline.start, timeline.end], 1) };

@@ -27,7 +27,11 @@ const DRAWN = {
 };
 
 export function icon(name) {
-  return html`<svg class="icon ${name} ${name in FILLED ? "filled" : ""}" viewBox="0 0 16 16" aria-hidden="true">
+  return html`<svg
+    class="icon ${name} ${name in FILLED ? "filled" : ""}"
+    viewBox="0 0 16 16"
+    aria-hidden="true"
+  >
     <path d=${FILLED[name] ?? DRAWN[name]} />
   </svg>`;
 }

@@ -31,9 +31,11 @@ export function list(noun, columns, rows, { usualOrder, wordsOf, keyOf, tools })
       ${tools}
     </div>
     <section class="card flush">
-      ${found.length
-        ? table(noun, columns, shown, { order, keyOf })
-        : empty(`No ${noun} match`, "Search for fewer or shorter words.")}
+      ${
+        found.length
+          ? table(noun, columns, shown, { order, keyOf })
+          : empty(`No ${noun} match`, "Search for fewer or shorter words.")
+      }
       ${pages > 1 ? pager(page, pages, found.length) : nothing}
     </section>`;
 }
@@ -43,6 +45,7 @@ function pager(page, pages, rows) {
     html`<button ?disabled=${to < 1 || to > pages} @click=${() => choose({ page: to })}>${name}</button>`;
   const [first, last] = [(page - 1) * PAGE_ROWS + 1, Math.min(page * PAGE_ROWS, rows)];
   return html`<nav class="pager" aria-label="Pages">
-    <span>${count(first)} to ${count(last)} of ${count(rows)}</span>${turn(page - 1, "Previous")}${turn(page + 1, "Next")}
+    <span>${count(first)} to ${count(last)} of ${count(rows)}</span
+    >${turn(page - 1, "Previous")}${turn(page + 1, "Next")}
   </nav>`;
 }

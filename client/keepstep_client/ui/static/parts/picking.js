@@ -1,7 +1,7 @@
 // Ticking some rows of a table, to compare them.
 
 import { choices, toggle, withChoices } from "../address.js";
-import { html, live, nothing } from "../lit.js";
+import { html, live } from "../lit.js";
 import { MOST_COMPARED } from "../subject.js";
 
 export const comparison = (paths) => withChoices({ of: paths }, "/compare");
@@ -24,6 +24,6 @@ export function picks(pathOf, nameOf) {
 
 export function compareButton() {
   const picked = choices("of");
-  if (!picked.length) return nothing;
+  if (!picked.length) return html`<span class="hint">Tick rows to compare them</span>`;
   return html`<a class="button primary" href=${comparison(picked)}>Compare ${picked.length}</a>`;
 }

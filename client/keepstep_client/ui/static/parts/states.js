@@ -5,7 +5,8 @@ import { icon } from "./icons.js";
 
 /** What `show` makes of a document's data, once there is some. */
 export function once({ data, problem }, what, show) {
-  if (data) return html`${problem ? trouble(problem, "What you see may be out of date.") : nothing}${show(data)}`;
+  if (data)
+    return html`${problem ? trouble(problem, "What you see may be out of date.") : nothing}${show(data)}`;
   return problem ? blocked(problem) : loading(what);
 }
 
@@ -17,7 +18,10 @@ export function loading(what) {
 }
 
 export function empty(title, advice) {
-  return html`<div class="state" role="status"><h2>${title}</h2><p>${prose(advice)}</p></div>`;
+  return html`<div class="state" role="status">
+    <h2>${title}</h2>
+    <p>${prose(advice)}</p>
+  </div>`;
 }
 
 export function blocked({ title, detail, advice }) {
@@ -37,7 +41,8 @@ export function trouble({ title, detail, advice }, consequence) {
 
 export function notice(tone, words) {
   return html`<div class="notice ${tone}" role=${tone === "muted" ? "note" : "alert"}>
-    ${icon(tone === "muted" ? "note" : "warning")}<div>${words}</div>
+    ${icon(tone === "muted" ? "note" : "warning")}
+    <div>${words}</div>
   </div>`;
 }
 

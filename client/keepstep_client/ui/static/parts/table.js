@@ -11,8 +11,21 @@ export function table(label, columns, rows, { order, keyOf = (_, at) => at } = {
   const cells = (row) => columns.map((each) => html`<td class=${each.kind ?? ""}>${each.cell(row)}</td>`);
   return html`<div class="scrolls">
     <table aria-label=${label}>
-      <thead><tr>${columns.map((each) => heading(each, order))}</tr></thead>
-      <tbody>${repeat(rows, keyOf, (row) => html`<tr>${cells(row)}</tr>`)}</tbody>
+      <thead>
+        <tr>
+          ${columns.map((each) => heading(each, order))}
+        </tr>
+      </thead>
+      <tbody>
+        ${repeat(
+          rows,
+          keyOf,
+          (row) =>
+            html`<tr>
+              ${cells(row)}
+            </tr>`,
+        )}
+      </tbody>
     </table>
   </div>`;
 }
@@ -43,6 +56,8 @@ function heading(column, order) {
   const direction = directionOf(column, order);
   const sort = () => choose({ sort: direction === "ascending" ? `-${title}` : title, page: null });
   return html`<th scope="col" class=${kind} aria-sort=${direction ?? nothing}>
-    <button class="sort" @click=${sort}>${title}${direction && icon(direction === "ascending" ? "up" : "down")}</button>
+    <button class="sort" @click=${sort}>
+      ${title}${direction && icon(direction === "ascending" ? "up" : "down")}
+    </button>
   </th>`;
 }

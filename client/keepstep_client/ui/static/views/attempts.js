@@ -7,7 +7,8 @@ import { card } from "../parts/pieces.js";
 import { table } from "../parts/table.js";
 
 const ran = ({ start, end }) => (end && start ? format.duration(end - start) : format.age(start));
-const steps = ({ resumedStep, lastStep }) => lastStep && `${format.count(resumedStep ?? 0)} to ${format.count(lastStep)}`;
+const steps = ({ resumedStep, lastStep }) =>
+  lastStep && `${format.count(resumedStep ?? 0)} to ${format.count(lastStep)}`;
 
 const COLUMNS = [
   { title: "#", kind: "number", cell: (each) => each.number },
@@ -27,10 +28,16 @@ export function attempts({ attempts, timeline, uses }) {
   const rows = attempts.map((each) => ({ ...each, lastStep: spanOf(each)?.last_step ?? each.lastStep }));
   const account = Object.entries(uses).map(([name, seconds]) => `${name} ${format.duration(seconds)}`);
   const title = attempts[0].number > 1 ? `The last ${attempts.length} attempts` : "Attempts";
-  return card(title, table("Attempts", COLUMNS, rows.toReversed()), html`<span class="hint">${account.join(" · ")}</span>`);
+  return card(
+    title,
+    table("Attempts", COLUMNS, rows.toReversed()),
+    html`<span class="hint">${account.join(" · ")}</span>`,
+  );
 }
 
 function ending({ start, end, cause, kind, message }) {
   if (cause) return html`${icon(kind)} <strong>${cause}</strong> <span class="muted">${message}</span>`;
-  return end ? html`<span class="good">${icon("done")}</span> Finished` : html`<span class="muted">${start ? "Under way" : "Not started"}</span>`;
+  return end
+    ? html`<span class="good">${icon("done")}</span> Finished`
+    : html`<span class="muted">${start ? "Under way" : "Not started"}</span>`;
 }

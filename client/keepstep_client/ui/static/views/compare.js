@@ -18,7 +18,11 @@ const SUBJECT = /^(jobs\/[-.a-z0-9]+|runs)\/[^/?#]+$/;
 
 export function compare() {
   const paths = [...new Set(choices("of"))].filter((each) => SUBJECT.test(each));
-  if (!paths.length) return { title: "Compare", body: empty("There is nothing to compare", "Tick some rows of the list, and press Compare.") };
+  if (!paths.length)
+    return {
+      title: "Compare",
+      body: empty("There is nothing to compare", "Tick some rows of the list, and press Compare."),
+    };
   const found = paths.slice(0, MOST_COMPARED).map(useSubject);
   const hasNamesake = (own) => found.some((each) => each !== own && each.name === own.name);
   const subjects = found.map((each, at) => ({
@@ -27,7 +31,9 @@ export function compare() {
     tag: "ABCDEFGH"[at],
     look: lookOf(at),
   }));
-  const above = html`<a href=${withChoices({ of: paths }, "/")}>${paths[0].startsWith("jobs") ? "Jobs" : "Runs"}</a>`;
+  const above = html`<a href=${withChoices({ of: paths }, "/")}
+    >${paths[0].startsWith("jobs") ? "Jobs" : "Runs"}</a
+  >`;
   const body = html`${heading("Compare", { above })}
     ${paths.length > MOST_COMPARED ? notice("muted", `Only the first ${MOST_COMPARED} are shown.`) : nothing}${troubles(subjects)}
     <div class="beside">${curves(subjects)}${differences(subjects)}</div>`;
@@ -39,7 +45,10 @@ function troubles(subjects) {
   const problemOf = ({ live, stored }) => live.problem ?? stored.problem;
   const byDetail = Map.groupBy(subjects.filter(problemOf), (each) => problemOf(each).detail);
   return [...byDetail.values()].map((hit) =>
-    trouble(problemOf(hit[0]), `The curves of ${hit.map((each) => each.name).join(", ")} are missing or incomplete.`),
+    trouble(
+      problemOf(hit[0]),
+      `The curves of ${hit.map((each) => each.name).join(", ")} are missing or incomplete.`,
+    ),
   );
 }
 
@@ -47,7 +56,12 @@ function curves(subjects) {
   const all = new Set(subjects.flatMap((each) => [...each.curves.keys()]));
   if (!all.size) {
     const isLoading = subjects.some(({ live, stored }) => !(stored.data || stored.problem || live.problem));
-    return card("Curves", isLoading ? loading("the curves") : empty("There are no curves", "None of these has logged a metric yet."));
+    return card(
+      "Curves",
+      isLoading
+        ? loading("the curves")
+        : empty("There are no curves", "None of these has logged a metric yet."),
+    );
   }
   const objective = subjects.find((each) => all.has(each.objective))?.objective;
   const names = new Set([objective ?? [], [...groupsOf([...all], objective).values()]].flat(2));
@@ -66,14 +80,16 @@ function curves(subjects) {
         .filter((each) => each.curves.has(name))
         .map((each) => lineOf(each.curves.get(name), { label: each.name, tag: each.tag, ...each.look }, how)),
     });
-  const body = html`<div class="stack">${repeat(shown, (each) => each, chartOf)}</div>${buttons}`;
+  const body = html`<div class="stack">${repeat(shown, (each) => each, chartOf)}</div>
+    ${buttons}`;
   return card("Curves by step", body, html`<div class="tools">${drawingButtons(how)}</div>`);
 }
 
 function differences(subjects) {
   const known = subjects.filter((each) => each.job ?? each.run);
   const differing = (field) => {
-    const valueOf = (subject, name) => new Map(Object.entries((subject.job ?? subject.run)?.[field] ?? {})).get(name);
+    const valueOf = (subject, name) =>
+      new Map(Object.entries((subject.job ?? subject.run)?.[field] ?? {})).get(name);
     const names = new Set(known.flatMap((each) => Object.keys((each.job ?? each.run)[field])));
     return [...names]
       .sort()
@@ -81,9 +97,10 @@ function differences(subjects) {
       .map((name) => ({ title: name, kind: "parameter", cell: (each) => format.text(valueOf(each, name)) }));
   };
   const columns = [...differing("parameters"), ...differing("settings")];
-  const name = ({ look, tag, path, name, job, live }) => html`<span class="entry">${swatch(look)}<b>${tag}</b><a href="/${path}">${name}</a></span>
-    <div class="remark">${job ? phase(job.phase) : live.data?.gone ? phase("Deleted") : nothing}</div>`;
+  const name = ({ look, tag, path, name, job, live }) =>
+    html`<span class="entry">${swatch(look)}<b>${tag}</b><a href="/${path}">${name}</a></span>
+      <div class="remark">${job ? phase(job.phase) : live.data?.gone ? phase("Deleted") : nothing}</div>`;
   const body = html`${table("Differences", [{ title: "Name", cell: name }, ...columns], subjects)}
-    ${columns.length || known.length < 2 ? nothing : html`<p class="hint">They have the same parameters.</p>`}`;
+  ${columns.length || known.length < 2 ? nothing : html`<p class="hint">They have the same parameters.</p>`}`;
   return card("How they differ", body);
 }

@@ -8,16 +8,22 @@ import { card } from "../parts/pieces.js";
 
 const MOST_TICKS = 5;
 const LONGEST_LABEL = 10;
+const SPREAD = 0.15;
 
-export function againstParameters({ objective, space, best, valueRange }, trials) {
+export function againstParameters({ objective, space, best, goal, valueRange }, trials) {
   const scored = trials.filter((each) => typeof each.value === "number");
   if (!scored.length) return nothing;
   const values = scored.map((each) => each.value);
   const y = { range: valueRange ?? [Math.min(...values), Math.max(...values)] };
   const chartOf = ({ name, scale }) => {
-    const { place, x } = Array.isArray(scale) ? listed(scale) : ranged(scored.map((each) => each.parameters[name]), scale);
+    const { place, x } = Array.isArray(scale)
+      ? listed(scale)
+      : ranged(
+          scored.map((each) => each.parameters[name]),
+          scale,
+        );
     const marks = scored.map((each) => ({
-      x: place(each.parameters[name]),
+      x: place(each.parameters[name], each.rank),
       y: each.value,
       icon: each.job === best?.job ? "best" : each.state === "Succeeded" ? "trial" : "open",
       href: `/${each.path}`,
@@ -26,16 +32,25 @@ export function againstParameters({ objective, space, best, valueRange }, trials
     return chart({ title: name, label: `${objective} against ${name}`, height: 190, x, y, lines: [], marks });
   };
   const entry = (shape, meaning) => html`<span class="entry key">${icon(shape)}${meaning}</span>`;
-  const key = html`<div class="legend">${entry("best", "best")}${entry("trial", "succeeded")}${entry("open", "did not run to its end")}</div>`;
+  const key = html`<div class="legend">
+    ${entry("best", "best")}${entry("trial", "succeeded")}${entry("open", "not finished")}${valueRange ? entry(goal === "Maximize" ? "down" : "up", "off the chart") : nothing}
+  </div>`;
   return card(`${objective} by parameter`, html`<div class="grid">${space.map(chartOf)}</div>`, key);
 }
 
-/** Side by side, and numbers in their order. */
+/** Side by side, and numbers in their order. Trials of one value are spread a little, so that all show. */
 function listed(texts) {
-  const ordered = texts.some((each) => Number.isNaN(Number(each))) ? texts : texts.toSorted((one, other) => one - other);
+  const ordered = texts.some((each) => Number.isNaN(Number(each)))
+    ? texts
+    : texts.toSorted((one, other) => one - other);
   const label = (text) => (text.length > LONGEST_LABEL ? `${text.slice(0, LONGEST_LABEL - 1)}…` : text);
-  const ticks = ordered.map((each, at) => [at, label(each)]).filter(([at]) => at % Math.ceil(ordered.length / MOST_TICKS) === 0);
-  return { place: (text) => ordered.indexOf(text), x: { kind: "number", range: [-0.5, ordered.length - 0.5], ticks } };
+  const ticks = ordered
+    .map((each, at) => [at, label(each)])
+    .filter(([at]) => at % Math.ceil(ordered.length / MOST_TICKS) === 0);
+  return {
+    place: (text, rank) => ordered.indexOf(text) + Math.sin((rank - 1) * 2) * SPREAD,
+    x: { kind: "number", range: [-0.5, ordered.length - 0.5], ticks },
+  };
 }
 
 function ranged(texts, scale) {
@@ -43,10 +58,17 @@ function ranged(texts, scale) {
   const values = [...new Set(texts.map(Number))].sort((one, other) => one - other);
   const [low, high] = [place(values[0]), place(values.at(-1))];
   const margin = (high - low || 1) * 0.08;
-  const powers = Array.from({ length: 37 }, (_, at) => 10 ** (at - 18)).filter((each) => each >= values[0] * 0.999 && each <= values.at(-1));
+  const powers = Array.from({ length: 37 }, (_, at) => 10 ** (at - 18)).filter(
+    (each) => each >= values[0] * 0.999 && each <= values.at(-1),
+  );
   const stride = Math.ceil(powers.length / MOST_TICKS);
   const ends = [...new Set([values[0], values.at(-1)])];
-  const shown = scale !== "log" ? values.length <= 3 && ends : powers.length > 1 ? powers.filter((_, at) => at % stride === 0) : ends;
+  const shown =
+    scale !== "log"
+      ? values.length <= 3 && ends
+      : powers.length > 1
+        ? powers.filter((_, at) => at % stride === 0)
+        : ends;
   const ticks = shown ? shown.map((each) => [place(each), format.number(each, 3)]) : undefined;
   return { place, x: { kind: "number", range: [low - margin, high + margin], ticks } };
 }

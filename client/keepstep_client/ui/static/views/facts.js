@@ -14,11 +14,18 @@ export function exactFigure(exact, whenUnknown) {
 
 export function inexactNotice(exact) {
   if (exact?.holds !== false) return nothing;
-  return notice("warn", html`<strong>The result may differ from an uninterrupted run's.</strong> ${prose(exact.why)}`);
+  return notice(
+    "warn",
+    html`<strong>The result may differ from an uninterrupted run's.</strong> ${prose(exact.why)}`,
+  );
 }
 
 export function parameters({ parameters, settings }) {
   const pairs = [...Object.entries(parameters), ...Object.entries(settings)];
-  const pair = ([name, value]) => html`<div><dt>${name}</dt><dd>${value}</dd></div>`;
+  const pair = ([name, value]) =>
+    html`<div>
+      <dt>${name}</dt>
+      <dd>${value}</dd>
+    </div>`;
   return pairs.length ? card("Parameters", html`<dl class="pairs">${pairs.map(pair)}</dl>`) : nothing;
 }

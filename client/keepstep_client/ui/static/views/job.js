@@ -23,7 +23,9 @@ export function job(namespace, name, tab) {
 }
 
 function present(job, path, tab) {
-  const sweep = job.sweep ? html` / <a href="/sweeps/${job.namespace}/${job.sweep}">${job.sweep}</a>` : nothing;
+  const sweep = job.sweep
+    ? html` / <a href="/sweeps/${job.namespace}/${job.sweep}">${job.sweep}</a>`
+    : nothing;
   const above = html`<a href="/">Jobs</a> / ${job.namespace}${sweep}`;
   return html`${heading(job.name, { above, beside: phase(job.phase), below: job.message })}
     <nav class="tabs" aria-label="About the job">
@@ -35,13 +37,15 @@ function present(job, path, tab) {
 
 function overview(subject) {
   const { job, stored, live } = subject;
-  const consequence = "So there are no checkpoints here, and the curves have only the few points that the job reports.";
-  const unreadable = stored.problem && !live.problem && { ...stored.problem, title: "The job's store cannot be read" };
+  const consequence =
+    "So there are no checkpoints here, and the curves have only the few points that the job reports.";
+  const unreadable = stored.problem &&
+    !live.problem && { ...stored.problem, title: "The job's store cannot be read" };
   return html`${fixes(job)}${inexactNotice(job.exact)}
-    ${job.shortage ? notice("muted", prose(job.shortage)) : nothing}
-    ${job.warnings.map((each) => notice("warn", prose(each)))}${job.notes.map((each) => notice("muted", prose(each)))}
-    ${unreadable ? trouble(unreadable, stored.data ? "Its checkpoints may be out of date." : consequence) : nothing}
-    ${figures(figuresOf(job))}${training(subject)}${attempts(job)}${checkpoints(subject)}${parameters(job)}`;
+  ${job.shortage ? notice("muted", prose(job.shortage)) : nothing}
+  ${job.warnings.map((each) => notice("warn", prose(each)))}${job.notes.map((each) => notice("muted", prose(each)))}
+  ${unreadable ? trouble(unreadable, stored.data ? "Its checkpoints may be out of date." : consequence) : nothing}
+  ${figures(figuresOf(job))}${training(subject)}${attempts(job)}${checkpoints(subject)}${parameters(job)}`;
 }
 
 function figuresOf(job) {
@@ -52,10 +56,18 @@ function figuresOf(job) {
   const inTheLast = job.attempts[0]?.number > 1 ? ` in the last ${job.attempts.length - 1}` : "";
   return [
     ["Step", html`${format.count(step)}${ofAll}`, totalSteps ? progress(step, totalSteps) : ""],
-    ["Time left", format.duration(job.secondsLeft), job.pace && `${format.number(job.pace, 3)} steps a second`],
+    [
+      "Time left",
+      format.duration(job.secondsLeft),
+      job.pace && `${format.number(job.pace, 3)} steps a second`,
+    ],
     [metric?.name ?? "Last metric", format.number(metric?.value), metric && "Last value"],
     ["Workers", job.workers, job.fewest && `Elastic, ${job.fewest} at least`],
-    ["Restarts", job.restarts, job.restarts && step !== null ? `${format.some(lost, "step")} lost${inTheLast}` : ""],
+    [
+      "Restarts",
+      job.restarts,
+      job.restarts && step !== null ? `${format.some(lost, "step")} lost${inTheLast}` : "",
+    ],
     ["Goodput", format.percent(job.goodput), total ? `of ${format.duration(total)}` : ""],
     exactFigure(job.exact, "Known once a script with the library trains"),
   ];
@@ -82,6 +94,7 @@ function gone(subject, namespace) {
   return blocked({
     title: `There is no job ${name} in ${namespace}`,
     detail: stored.problem.detail,
-    advice: "It was deleted, or never existed. Deleting a job keeps its checkpoints: `keepstep ui URL` opens a run by its URL.",
+    advice:
+      "It was deleted, or never existed. Deleting a job keeps its checkpoints: `keepstep ui URL` opens a run by its URL.",
   });
 }

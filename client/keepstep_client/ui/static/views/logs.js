@@ -29,9 +29,12 @@ export function logs(job, path) {
   const slots = job.slots.length > 1 && job.slots.length <= MOST_FOLLOWED ? [...job.slots, "all"] : job.slots;
   const leader = slots.includes("chief-0") ? "chief-0" : "worker-0";
   const slot = choice("slot") ?? leader;
-  const option = (each) => html`<option value=${each} .selected=${each === slot}>${each === "all" ? "All pods" : each}</option>`;
+  const option = (each) =>
+    html`<option value=${each} .selected=${each === slot}>${each === "all" ? "All pods" : each}</option>`;
   return html`<div class="tools">
-      <select aria-label="Whose log" @change=${(event) => choose({ slot: event.target.value })}>${slots.map(option)}</select>
+      <select aria-label="Whose log" @change=${(event) => choose({ slot: event.target.value })}>
+        ${slots.map(option)}
+      </select>
       <input
         type="search"
         aria-label="Search the log"
@@ -40,17 +43,31 @@ export function logs(job, path) {
         @input=${(event) => choose({ q: event.target.value }, { gradually: true })}
       />
     </div>
-    ${keyed(slot, once(use(`${path}/logs/${encodeURIComponent(slot)}?${job.uid}`), "the log", (log) => shown(log, job, slot)))}`;
+    ${keyed(
+      slot,
+      once(use(`${path}/logs/${encodeURIComponent(slot)}?${job.uid}`), "the log", (log) =>
+        shown(log, job, slot),
+      ),
+    )}`;
 }
 
 function shown({ lines, isCut }, job, slot) {
   const search = (choice("q") ?? "").toLowerCase();
   const found = lines.filter((each) => each.text.toLowerCase().includes(search));
-  if (!found.length) return html`<section class="card">${lines.length ? empty("No line matches", "Search for less.") : none(job)}</section>`;
-  const line = ({ slot: own, attempt, text }) =>
-    html`<div><span class="origin">${slot === "all" ? `${own}/${attempt}` : `attempt ${attempt}`}</span><span>${text}</span></div>`;
+  if (!found.length)
+    return html`<section class="card">
+      ${lines.length ? empty("No line matches", "Search for less.") : none(job)}
+    </section>`;
+  const line = ({ slot: own, attempt, text }, at) => {
+    if (slot === "all")
+      return html`<div><span class="origin">${own}/${attempt}</span><span>${text}</span></div>`;
+    const isFirst = attempt !== found[at - 1]?.attempt;
+    return html`${isFirst ? html`<h2>Attempt ${attempt}</h2>` : nothing}
+      <div><span>${text}</span></div>`;
+  };
   const whole = html`<p class="hint">
-    These are the last ${count(lines.length)} lines. <code>keepstep logs ${job.name} -n ${job.namespace}</code> has all.
+    These are the last ${count(lines.length)} lines.
+    <code>keepstep logs ${job.name} -n ${job.namespace}</code> has all.
   </p>`;
   return html`<ks-following class="log" role="log" aria-live="off" aria-label="Log" tabindex="0"
       >${repeat(found, (each) => each.number, line)}</ks-following
@@ -59,6 +76,12 @@ function shown({ lines, isCut }, job, slot) {
 
 function none({ phase }) {
   return ["Succeeded", "Failed", "Suspended"].includes(phase)
-    ? empty("No output is left", "Its pods have printed nothing, or are gone. The store keeps only the output of attempts that failed or were stopped.")
-    : empty("There is no output yet", "It will appear here as soon as the pod has started and printed something.");
+    ? empty(
+        "No output is left",
+        "Its pods have printed nothing, or are gone. The store keeps only the output of attempts that failed or were stopped.",
+      )
+    : empty(
+        "There is no output yet",
+        "It will appear here as soon as the pod has started and printed something.",
+      );
 }

@@ -11,7 +11,8 @@ import { exactFigure, inexactNotice, parameters } from "./facts.js";
 
 export function run(name) {
   const subject = useSubject(`runs/${name}`);
-  const show = ({ place }) => html`${heading(subject.name, { above: html`<a href="/">Runs</a>`, below: place })}${storedRun(subject)}`;
+  const show = ({ place }) =>
+    html`${heading(subject.name, { above: html`<a href="/">Runs</a>`, below: place })}${storedRun(subject)}`;
   return { title: subject.name, body: once(subject.stored, subject.name, show) };
 }
 
@@ -23,7 +24,11 @@ export function storedRun(subject) {
   const entries = [
     ["Step", format.count(run.step), saved ? `Saved ${format.age(saved)} ago` : "Nothing is saved yet"],
     [metric ?? "Last metric", format.number(curves.get(metric)?.values.at(-1)), metric && "Last value"],
-    ["Best", format.number(best?.score?.value), best ? `At step ${format.count(best.step)}` : "No checkpoint has a score"],
+    [
+      "Best",
+      format.number(best?.score?.value),
+      best ? `At step ${format.count(best.step)}` : "No checkpoint has a score",
+    ],
     exactFigure(run.exact, "Known from the library's first checkpoint"),
   ];
   return html`${inexactNotice(run.exact)}${figures(entries)}${training(subject)}${checkpoints(subject)}${parameters(run)}`;

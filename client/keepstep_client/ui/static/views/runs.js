@@ -11,7 +11,12 @@ import { empty, once } from "../parts/states.js";
 const pathOf = (run) => `runs/${encodeURIComponent(run.name)}`;
 
 const COLUMNS = [
-  { title: "Name", kind: "name", value: (run) => run.name, cell: (run) => html`<a href="/${pathOf(run)}">${run.name}</a>` },
+  {
+    title: "Name",
+    kind: "name",
+    value: (run) => run.name,
+    cell: (run) => html`<a href="/${pathOf(run)}">${run.name}</a>`,
+  },
   { title: "Place", kind: "wraps muted", value: (run) => run.place, cell: (run) => run.place },
 ];
 
@@ -20,8 +25,17 @@ export function runs() {
 }
 
 function listed({ rows }) {
-  if (!rows.length) return empty("The runs are gone", "Their folders were deleted or moved. A new run there will appear by itself.");
-  const options = { usualOrder: "Name", keyOf: pathOf, wordsOf: (run) => [run.place], tools: compareButton() };
-  return html`${heading("Runs", { below: `${some(rows.length, "run")}. Tick some to compare them.` })}
+  if (!rows.length)
+    return empty(
+      "The runs are gone",
+      "Their folders were deleted or moved. A new run there will appear by itself.",
+    );
+  const options = {
+    usualOrder: "Name",
+    keyOf: pathOf,
+    wordsOf: (run) => [run.place],
+    tools: compareButton(),
+  };
+  return html`${heading("Runs", { below: some(rows.length, "run") })}
   ${list("runs", [picks(pathOf, (run) => run.name), ...COLUMNS], rows, options)}`;
 }

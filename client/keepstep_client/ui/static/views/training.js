@@ -19,7 +19,10 @@ export function training(subject) {
   const { job, run, curves, objective } = subject;
   const timeline = job?.timeline;
   if (!timeline && !curves.size) return card("Training", noCurves(subject));
-  const axis = timeline && choice("axis") !== "step" ? timeAxis(timeline) : stepAxis([...curves.values()], job?.step ?? run?.step ?? 0);
+  const axis =
+    timeline && choice("axis") !== "step"
+      ? timeAxis(timeline)
+      : stepAxis([...curves.values()], job?.step ?? run?.step ?? 0);
   const how = drawing(axis);
   const groups = groupsOf([...curves.keys()], objective);
   const { shown, buttons } = chosenMetrics([...groups.keys()]);
@@ -31,15 +34,26 @@ export function training(subject) {
       label: `The curve of ${group}`,
       height: shown.length > 2 ? 180 : 220,
       y: { isLog: how.isLog },
-      lines: groups.get(group).map((name, at) => lineOf(curves.get(name), { label: name, ...lookOf(at) }, how)),
+      lines: groups
+        .get(group)
+        .map((name, at) => lineOf(curves.get(name), { label: name, ...lookOf(at) }, how)),
       ...(!timeline && group === shown[0] && { marks, key: keyTo(marks, shared.pauses) }),
     });
   const onAxis = (kind) => choose({ axis: kind === "step" ? kind : null, from: null, to: null });
-  const axes = timeline && curves.size ? switches("The axis", { time: "Time", step: "Step" }, axis.kind, onAxis) : nothing;
+  const axes =
+    timeline && curves.size
+      ? switches("The axis", { time: "Time", step: "Step" }, axis.kind, onAxis)
+      : nothing;
   const body = html`${run?.damage ? notice("warn", run.damage) : nothing}
-    <div class="stack">${timeline ? workers(job, axis, shared, marks) : nothing}${repeat(shown, (each) => each, curvesOf)}</div>
+    <div class="stack">
+      ${timeline ? workers(job, axis, shared, marks) : nothing}${repeat(shown, (each) => each, curvesOf)}
+    </div>
     ${curves.size ? buttons : noCurves(subject)}${forgotten(job, axis)}`;
-  return card("Training", body, html`<div class="tools">${drawingButtons(how, curves.size ? undefined : [])}${axes}</div>`);
+  return card(
+    "Training",
+    body,
+    html`<div class="tools">${drawingButtons(how, curves.size ? undefined : [])}${axes}</div>`,
+  );
 }
 
 function workers({ timeline, wanted }, axis, shared, marks) {
@@ -50,7 +64,17 @@ function workers({ timeline, wanted }, axis, shared, marks) {
     height: 168,
     headroom: 42,
     y: { isCount: true, range: [0, Math.max(wanted, ...points.ys)] },
-    lines: [{ label: "workers", colour: "workers", dash: [], width: 2, isLevel: true, ...points, values: points.ys }],
+    lines: [
+      {
+        label: "workers",
+        colour: "workers",
+        dash: [],
+        width: 2,
+        isLevel: true,
+        ...points,
+        values: points.ys,
+      },
+    ],
     marks,
     key: keyTo(marks, shared.pauses),
   });
@@ -71,7 +95,10 @@ function levelsOf({ start, spans, pauses }, kind) {
     [start, 0],
     ...spans.map((each) => [each.start, each.workers]),
     ...spans.slice(-1).map((each) => [each.end, each.workers]),
-    ...pauses.flatMap((each) => [[each.start, 0], ...(each.start === spans.at(-1).end ? [[each.end, 0]] : [])]),
+    ...pauses.flatMap((each) => [
+      [each.start, 0],
+      ...(each.start === spans.at(-1).end ? [[each.end, 0]] : []),
+    ]),
   ];
   const byStep = () =>
     spans
@@ -112,14 +139,23 @@ function checkpointMarks(run, axis) {
 function forgotten(job, axis) {
   const from = job?.timeline?.spans[0]?.resumed_step;
   if (axis.kind !== "time" || !from) return nothing;
-  const why = job.attempts[0].number > 1 ? "Status keeps the times of only the last ten attempts" : "This job went on from an earlier one";
-  return html`<p class="hint">${why}, so this begins at step ${format.count(from)}. The step axis has all steps.</p>`;
+  const why =
+    job.attempts[0].number > 1
+      ? "Status keeps the times of only the last ten attempts"
+      : "This job went on from an earlier one";
+  return html`<p class="hint">
+    ${why}, so this begins at step ${format.count(from)}. The step axis has all steps.
+  </p>`;
 }
 
 function noCurves({ job, run, stored }) {
   if (!run && !stored.problem) return loading("the curves");
   if (run?.damage) return empty("The curves cannot be read", run.damage);
-  if (job && !job.timeline) return empty("The job has not started", "Its workers and curves will appear here when it does.");
+  if (job && !job.timeline)
+    return empty("The job has not started", "Its workers and curves will appear here when it does.");
   const when = job ? "with its first log" : "with the first checkpoint after that";
-  return empty("There are no curves", `They come from \`run.fit\` or \`run.log\` in a script with the library, ${when}.`);
+  return empty(
+    "There are no curves",
+    `They come from \`run.fit\` or \`run.log\` in a script with the library, ${when}.`,
+  );
 }
