@@ -16,7 +16,7 @@ export function heightOf(value, isLog) {
 /** For the heights from `min` to `max`, which are null if no point is in view. */
 export function yRange({ isLog, isCount, range } = {}, min, max) {
   if (isCount) return [0, range[1] * (1 + MARGIN)];
-  const [low, high] = range && !isLog ? range : [min ?? 0, max ?? 1];
+  const [low, high] = range ?? [min ?? 0, max ?? 1];
   const size = isLog ? 1 : Math.abs(high);
   const margin = MARGIN * (high - low > size * 1e-6 ? high - low : size || 1);
   return [low >= 0 && !isLog ? Math.max(0, low - margin) : low - margin, high + margin];

@@ -1,6 +1,8 @@
 // A sweep's objective against each of its parameters, with a point for each trial that has a value.
 
 import { chart } from "../charts/chart.js";
+import { drawing } from "../charts/options.js";
+import { heightOf } from "../charts/values.js";
 import * as format from "../format.js";
 import { html, nothing } from "../lit.js";
 import { icon } from "../parts/icons.js";
@@ -11,10 +13,12 @@ const LONGEST_LABEL = 10;
 const SPREAD = 0.15;
 
 export function againstParameters({ objective, space, best, goal, valueRange }, trials) {
-  const scored = trials.filter((each) => typeof each.value === "number");
+  const { isLog } = drawing();
+  const cut = !isLog && valueRange;
+  const scored = trials.filter((each) => typeof each.value === "number" && !(isLog && each.value <= 0));
   if (!scored.length) return nothing;
-  const values = scored.map((each) => each.value);
-  const y = { range: valueRange ?? [Math.min(...values), Math.max(...values)] };
+  const values = scored.map((each) => heightOf(each.value, isLog));
+  const y = { isLog, range: cut || [Math.min(...values), Math.max(...values)] };
   const chartOf = ({ name, scale }) => {
     const { place, x } = Array.isArray(scale)
       ? listed(scale)
@@ -24,7 +28,7 @@ export function againstParameters({ objective, space, best, goal, valueRange }, 
         );
     const marks = scored.map((each) => ({
       x: place(each.parameters[name], each.rank),
-      y: each.value,
+      y: heightOf(each.value, isLog),
       icon: each.job === best?.job ? "best" : each.state === "Succeeded" ? "trial" : "open",
       href: `/${each.path}`,
       title: `${each.job}: ${name} ${each.parameters[name]}, ${objective} ${format.number(each.value)}`,
@@ -33,7 +37,7 @@ export function againstParameters({ objective, space, best, goal, valueRange }, 
   };
   const entry = (shape, meaning) => html`<span class="entry key">${icon(shape)}${meaning}</span>`;
   const key = html`<div class="legend">
-    ${entry("best", "best")}${entry("trial", "succeeded")}${entry("open", "not finished")}${valueRange ? entry(goal === "Maximize" ? "down" : "up", "off the chart") : nothing}
+    ${entry("best", "best")}${entry("trial", "succeeded")}${entry("open", "not finished")}${cut ? entry(goal === "Maximize" ? "down" : "up", "off the chart") : nothing}
   </div>`;
   return card(`${objective} by parameter`, html`<div class="grid">${space.map(chartOf)}</div>`, key);
 }

@@ -71,7 +71,7 @@ function curves({ objective, curveRange }, trials) {
     label: `The trials' curves of ${objective}`,
     height: 280,
     x: xOf(axis),
-    y: { isLog: how.isLog, range: curveRange },
+    y: { isLog: how.isLog, range: how.isLog ? null : curveRange },
     zoom: axis.zoom,
     readsNearest: true,
     // The best is drawn last, so on top.
