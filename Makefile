@@ -97,9 +97,10 @@ bench: $(VENV)/.development  ## The benchmarks of docs/reference/performance.md.
 	@$(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m bench $(CASE) $(if $(RUNS),--runs $(RUNS)) $(if $(TRACES),--traces $(TRACES))
 
-picture: $(VENV)/.development  ## Draw docs/images/watch.svg again, on the local cluster.
+picture: $(VENV)/.development  ## Draw docs/images/watch.svg and page.png again, on the local cluster.
 	$(BIN)/keepstep local up
 	eval "$$($(BIN)/keepstep local env)" && $(BIN)/python -m bench.watch_picture docs/images/watch.svg
+	eval "$$($(BIN)/keepstep local env)" && $(BIN)/python -m bench.page.picture docs/images/page.png
 
 docs: $(VENV)/.development  ## Build the manual as a site, in build/site.
 	$(BIN)/mkdocs build

@@ -42,6 +42,7 @@ nav:
       - guides/tfjob.md
   - "Guides: run jobs":
       - guides/run-a-job.md
+      - guides/page.md
       - guides/checkpoints.md
       - guides/preemption.md
       - guides/elastic.md

@@ -7,6 +7,7 @@ from bench.library.fit import FIT_CNN, FIT_MLP, SHARDS_CNN, SHARDS_MLP
 from bench.library.save import SAVE, SAVE_WAITING
 from bench.library.transfer import TRANSFER
 from bench.operator_scale.cases import GROWTH, LARGE_JOB, MANY_JOBS
+from bench.page.cases import PAGE_CURVES, PAGE_JOBS
 from bench.pytorch.losses import TORCH_KILLS, TORCH_LOSS
 from bench.pytorch.speed import TORCH_CNN, TORCH_MLP
 from bench.recovery.cases import EVICTION, GOODPUT_UNDER_EVICTIONS, KILL, LARGE_STATE, NO_SPARE
@@ -39,5 +40,7 @@ CASES: dict[str, Case] = {
         LARGE_JOB,
         GROWTH,
         SWEEP,
+        PAGE_JOBS,
+        PAGE_CURVES,
     )
 }

@@ -11,7 +11,7 @@ from typing import Literal
 
 import typer
 
-from keepstep_client.commands import checkpoints, control, doctor, jobs, submit, this_machine
+from keepstep_client.commands import checkpoints, control, doctor, jobs, submit, this_machine, ui
 from keepstep_client.commands.options import Context, Kubeconfig, Namespace
 from keepstep_client.errors import KeepstepError
 
@@ -34,7 +34,7 @@ def flags(namespace: Namespace = None, context: Context = None, kubeconfig: Kube
 app.command()(submit.submit)
 app.command("list", help="Show the jobs.")(jobs.list_jobs)
 for _command in (
-    *(jobs.watch, jobs.describe, jobs.logs, jobs.tensorboard),
+    *(jobs.watch, jobs.describe, jobs.logs, ui.ui, jobs.tensorboard),
     *(control.suspend, control.resume, control.scale, control.wait, control.delete),
     *(doctor.doctor, submit.convert, this_machine.demo),
 ):
