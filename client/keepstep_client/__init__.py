@@ -5,6 +5,7 @@ job.wait()
 model = job.load_model()
 """
 
+from keepstep_client.checkpoints.runs import RunSummary
 from keepstep_client.client import Client
 from keepstep_client.errors import FailedError, KeepstepError, NotFoundError, WaitTimeoutError
 from keepstep_client.handles import Job, Sweep
@@ -23,6 +24,7 @@ __all__ = [
     "LogLine",
     "NotFoundError",
     "Note",
+    "RunSummary",
     "Sweep",
     "SweepStatus",
     "Trial",

@@ -11,7 +11,7 @@ from typing import Literal
 
 import typer
 
-from keepstep_client.commands import checkpoints, control, doctor, jobs, submit, this_machine
+from keepstep_client.commands import checkpoints, control, doctor, jobs, runs, submit, this_machine
 from keepstep_client.commands.options import Context, Kubeconfig, Namespace
 from keepstep_client.errors import KeepstepError
 
@@ -31,7 +31,10 @@ def flags(namespace: Namespace = None, context: Context = None, kubeconfig: Kube
     pass
 
 
-app.command()(submit.submit)
+app.command(cls=submit.WithDryRun)(submit.submit)
+for _name in ("rerun", "extend", "finetune"):
+    app.command(_name)(getattr(submit, _name))
+jobs.sweep_app.command("submit", cls=submit.WithDryRun)(submit.submit_sweep)
 app.command("list", help="Show the jobs.")(jobs.list_jobs)
 for _command in (
     *(jobs.watch, jobs.describe, jobs.logs, jobs.tensorboard),
@@ -43,6 +46,7 @@ for _command in (this_machine.run, this_machine.drill):
     app.command(context_settings=this_machine.FOR_SCRIPTS)(_command)
 app.add_typer(jobs.sweep_app, name="sweep")
 app.add_typer(checkpoints.app, name="checkpoints")
+app.add_typer(runs.app, name="runs")
 app.add_typer(this_machine.app, name="local")
 
 

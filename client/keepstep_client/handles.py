@@ -5,13 +5,14 @@ import os
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from keepstep.protocol.names import JOB_KIND, SWEEP_KIND
 from keepstep.protocol.status import FINAL_PHASES, ConditionType, JobPhase
+from keepstep_client.checkpoints import files
 from keepstep_client.checkpoints.locating import locate
 from keepstep_client.checkpoints.results import Results
 from keepstep_client.errors import (
@@ -25,6 +26,8 @@ from keepstep_client.errors import (
 from keepstep_client.kubectl import JOBS, SWEEPS, Json, Kubectl
 from keepstep_client.logs import LogLine, Logs
 from keepstep_client.status import JobStatus, Note, SweepStatus
+from keepstep_client.submit.again import Earlier
+from keepstep_client.submit.options import Options, as_options
 
 S = TypeVar("S", JobStatus, SweepStatus)
 Phase = Literal["Succeeded", "Running", "Suspended"]
@@ -55,7 +58,7 @@ class Handle(Generic[S]):
             message = f"There is no {self._kind} {self.name} in namespace {self._kubectl.namespace}."
             raise NotFoundError(message, "NotFound") from None
 
-    def wait(self, *, until: Phase = "Succeeded", timeout: float | None = None) -> S:
+    def wait(self, until: Phase = "Succeeded", *, timeout: float | None = None) -> S:
         """Returns once it is in that phase. One that has succeeded counts as having run.
 
         Each of its notes is raised as a warning when it appears.
@@ -65,7 +68,7 @@ class Handle(Generic[S]):
             WaitTimeoutError: `timeout` seconds have passed.
             NotFoundError: It was deleted.
         """
-        if until not in ("Succeeded", "Running", "Suspended"):
+        if (phase := str(until).capitalize()) not in ("Succeeded", "Running", "Suspended"):
             raise ValueError(f"until must be Succeeded, Running or Suspended, not {until!r}.")
         for status in self._follow(itertools.chain(_PAUSES, itertools.repeat(_LONGEST_PAUSE)), timeout):
             self._warn_of_notes(status)
@@ -74,9 +77,9 @@ class Handle(Generic[S]):
             )
             if status.phase == JobPhase.FAILED:
                 raise FailedError(f"{self.name} has failed: {status.message}")
-            if status.phase == JobPhase.SUCCEEDED and until == JobPhase.SUSPENDED:
+            if status.phase == JobPhase.SUCCEEDED and phase == JobPhase.SUSPENDED:
                 raise KeepstepError(f"{self.name} has succeeded, and will not be suspended.")
-            if status.phase == JobPhase.SUCCEEDED or (status.phase == until and is_current):
+            if status.phase == JobPhase.SUCCEEDED or (status.phase == phase and is_current):
                 return status
         raise WaitTimeoutError(f"After {timeout:g} s {self.name} is {status.phase}: {status.message}")
 
@@ -149,19 +152,43 @@ class Job(Handle[JobStatus]):
         """Saves, and goes on with so many workers. The result is then no longer exact."""
         self._edit({"roles": {"worker": {"replicas": workers}}})
 
+    def rerun(self, arguments: Sequence[object] = (), **changes: Any) -> "Job":
+        """Runs the project as it is now, from step 0. The keywords are `Client.submit`'s, for changes."""
+        return self._again(Earlier.rerun, arguments, changes)
+
+    def extend(self, arguments: Sequence[object] = (), **changes: Any) -> "Job":
+        """Likewise, but goes on from the latest checkpoint, as for more epochs."""
+        return self._again(Earlier.extend, arguments, changes)
+
+    def finetune(self, arguments: Sequence[object] = (), **changes: Any) -> "Job":
+        """Likewise, but as another job, which begins with the weights of this one's best checkpoint."""
+        return self._again(Earlier.finetune, arguments, changes)
+
     def logs(
-        self, *, slot: str | None = None, follow: bool = False, tail: int | None = None, agent: bool = False
+        self,
+        *,
+        slot: str | None = None,
+        follow: bool = False,
+        tail: int | None = None,
+        agent: bool = False,
+        attempt: int | None = None,
     ) -> Iterator[LogLine]:
-        """The output of every pod and attempt, also of pods that are gone.
+        """The output of every pod and attempt, also of pods that are gone, and of a job that is.
 
         Args:
             slot: Only that of a role, or of one place such as "worker-1".
             follow: Go on through restarts, until the job ends.
             tail: At first, only so many of each slot's last lines.
             agent: That of Keepstep's sidecar instead.
+            attempt: Only that of the attempt with this number.
         """
-        logs = Logs(self._kubectl, self._store, slot, agent=agent)
-        yield from logs.so_far(self.status(), tail)
+        logs = Logs(self._kubectl, self._store, slot, agent=agent, attempt=attempt)
+        try:
+            status = self.status()
+        except NotFoundError as missing:
+            yield from logs.of_deleted_job(missing, tail)
+            return
+        yield from logs.so_far(status, tail)
         if follow:
             yield from logs.as_they_come(self._follow(itertools.repeat(1)))
 
@@ -174,9 +201,12 @@ class Job(Handle[JobStatus]):
             return found.history()
 
     def download(self, folder: str | os.PathLike[str], checkpoint: str = "Best") -> Path:
-        """Fetches and verifies "Best", "Latest", an id, or with "Model" the export. `folder` must be new."""
+        """Fetches and verifies "Best", "Latest", an id, or with "Model" the export. `folder` must be new.
+
+        The script's outputs come along, in `outputs`. "Outputs" fetches only those, and "Code" the code.
+        """
         with self._store() as found:
-            found.download(found.folder_of(checkpoint), Path(folder))
+            files.pull(found, checkpoint, Path(folder))
         return Path(folder)
 
     def load_model(self, checkpoint: str = "Best", **options: Any) -> Any:
@@ -184,14 +214,21 @@ class Job(Handle[JobStatus]):
         import keepstep
 
         with tempfile.TemporaryDirectory(prefix="keepstep-") as scratch:
+            with self._store() as found:
+                found.download(found.folder_of(checkpoint), Path(scratch, "model"))
             try:
-                return keepstep.load(self.download(Path(scratch, "model"), checkpoint), **options)
+                return keepstep.load(Path(scratch, "model"), **options)
             except ModuleNotFoundError as error:
                 if error.name not in ("keras", "tensorflow"):
                     raise
                 raise MissingPrerequisiteError(
                     "Loading a model takes TensorFlow and Keras: install them."
                 ) from None
+
+    def _again(self, how: Callable[[Earlier, Options], Json], arguments: object, changes: Options) -> "Job":
+        options = as_options({"arguments": arguments, **changes})
+        created = how(Earlier.named(self.name, self._kubectl, self._storage_endpoint), options)
+        return Job(self._kubectl, created["metadata"]["name"], self._storage_endpoint)
 
     def _store(self) -> AbstractContextManager[Results]:
         return locate(self.name, self._kubectl, self._storage_endpoint)

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 
 from keepstep.protocol import names
 from keepstep_client.errors import KeepstepError
@@ -18,9 +19,14 @@ def training_job(metadata: Json, spec: Json) -> Json:
 def framework_named(text: str) -> str:
     """As `spec.framework` spells it."""
     known = (names.TENSORFLOW, names.PYTORCH, names.JAX)
-    spellings = {each.lower(): each for each in known} | {"torch": names.PYTORCH}
+    return names.PYTORCH if text.lower() == "torch" else one_of("framework", text, known)
+
+
+def one_of(what: str, text: str, known: Sequence[str]) -> str:
+    """In whichever case it was typed."""
+    spellings = {each.lower(): each for each in known}
     if text.lower() not in spellings:
-        raise KeepstepError(f"framework must be {', '.join(known[:-1])} or {known[-1]}, not {text!r}.")
+        raise KeepstepError(f"{what} must be {', '.join(known[:-1])} or {known[-1]}, not {text!r}.")
     return spellings[text.lower()]
 
 

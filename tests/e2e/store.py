@@ -33,6 +33,15 @@ class Store:
     def read(self, url):
         return self._client.get_object(*_split(url)).data.decode()
 
+    def upload(self, source, url):
+        """A folder's files."""
+        for file in (each for each in source.rglob("*") if each.is_file()):
+            self._client.fput_object(*_split(f"{url}/{file.relative_to(source)}"), str(file))
+
+    def remove(self, url):
+        for name in self.names(url):
+            self._client.remove_object(*_split(f"{url}/{name}"))
+
     def names(self, url):
         """Of all that lies in a folder, relative to it."""
         bucket, folder = _split(f"{url.rstrip('/')}/")

@@ -16,5 +16,6 @@ def now():
 def test_arguments_flags_and_defaults_stay(now, command):
     then, flags = RELEASED[command], now[command]["flags"]
     assert now[command]["arguments"] == then["arguments"]
-    assert {flag: flags.get(flag) for flag in then["flags"]} == then["flags"]
+    for flag, about in then["flags"].items():
+        assert flags.get(flag) in (about, about.replace("required", "default=None")), flag
     assert not [flag for flag in flags.keys() - then["flags"].keys() if "required" in flags[flag]]

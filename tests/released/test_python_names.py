@@ -20,9 +20,15 @@ def test_no_name_is_gone(now):
 @pytest.mark.parametrize("name", [name for name, parameters in RELEASED.items() if parameters])
 def test_every_call_still_fits(now, name):
     positional = [each for each in RELEASED[name] if each.startswith("POSITIONAL")]
-    assert now[name][: len(positional)] == positional
-    assert set(now[name]) >= set(RELEASED[name])
-    assert all("=" in each or "*" in each for each in set(now[name]) - set(RELEASED[name]))
+    assert all(map(_fits, positional, now[name][: len(positional)]))
+    assert all(any(_fits(then, each) for each in now[name]) for then in RELEASED[name])
+    added = (each for each in now[name] if not any(_fits(then, each) for then in RELEASED[name]))
+    assert all("=" in each or "*" in each for each in added)
+
+
+def _fits(then, now):
+    """A parameter may have gained a default, or a position."""
+    return now in (then, f"{then}=None", then.replace("KEYWORD_ONLY", "POSITIONAL_OR_KEYWORD"))
 
 
 def test_the_public_surface_is_deliberate():

@@ -216,7 +216,7 @@ class Run:
             data=Data(x, y, sample_weight),
             batch_size=batch_size,
             epochs=epochs,
-            verbose=verbose != 0,
+            verbose={0: 0, 2: 2}.get(cast(int, verbose), 1),
             callbacks=callbacks,
             validation_split=validation_split,
             validation_data=validation_data,
@@ -355,9 +355,18 @@ class Run:
                 cast("LocalBackend", session.backend).export(model, session.stages, session.directory)
 
     def cache(
-        self, build: Callable[[], Any], folder: str | os.PathLike[str], *, name: str, version: str
+        self,
+        build: Callable[[], Any],
+        folder: str | os.PathLike[str] | None = None,
+        *,
+        name: str,
+        version: str,
     ) -> Any:
-        """The `tf.data.Dataset` that `build` returns, read from `folder`. Only the first to ask builds it."""
+        """The `tf.data.Dataset` that `build` returns, read from a cache. Only the first to ask builds it.
+
+        Args:
+            folder: Where the cache is. Without it, in the job's store, or outside a pod in `.keepstep/cache`.
+        """
         self._require_tensorflow()
 
         from keepstep._backends.tensorflow.data.cache import cached

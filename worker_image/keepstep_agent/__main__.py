@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,8 +16,10 @@ from keepstep_agent.attempt import Attempt
 from keepstep_agent.config import Config
 from keepstep_agent.hangs.without_launcher import HangReporter
 from keepstep_agent.install import install
+from keepstep_agent.project.caching import CacheKeeper
+from keepstep_agent.project.fetching import Fetcher
 from keepstep_agent.server import make_server, taken_port
-from keepstep_agent.status import POLL_SECONDS, RETRY_SECONDS, Status
+from keepstep_agent.status import POLL_SECONDS, RETRY_SECONDS, Status, Task
 
 
 def main() -> None:
@@ -32,7 +35,10 @@ def main() -> None:
     threading.excepthook = _crash
     attempt = Attempt.current(config)
     threading.Thread(target=make_server(config, lambda: attempt.status).serve_forever, daemon=True).start()
-    _begin(attempt, pod_dir)
+    fetcher = Fetcher(config, pod_dir) if config.code_sha256 or config.inputs else None
+    _begin(attempt, pod_dir, fetcher)
+    for task in (CacheKeeper(config, pod_dir).serve, *([fetcher.fetch] if fetcher else [])):
+        threading.Thread(target=_repeat_for_pod, args=[task, lambda: attempt.status], daemon=True).start()
 
     if config.has_launcher:
         while not _told_to_end(attempt.status.poll_seconds):
@@ -53,10 +59,12 @@ def main() -> None:
         status.leave_pending()
 
 
-def _begin(attempt: Attempt, pod_dir: Path) -> None:
+def _begin(attempt: Attempt, pod_dir: Path, fetcher: Fetcher | None) -> None:
     """Waits for room on the disk, and says so through `/status` meanwhile."""
     while True:
         try:
+            if fetcher:
+                fetcher.begin()
             install(pod_dir)
             attempt.begin()
             return
@@ -67,6 +75,13 @@ def _begin(attempt: Attempt, pod_dir: Path) -> None:
         if _told_to_end(RETRY_SECONDS):
             write_termination_message(attempt.status.report())
             sys.exit(0)
+
+
+def _repeat_for_pod(task: Task, current: Callable[[], Status]) -> None:
+    """Through all attempts. Its errors are those of whichever the pod is in."""
+    while True:
+        current().repeat(task)
+        time.sleep(POLL_SECONDS)
 
 
 def _told_to_end(seconds: float) -> bool:

@@ -1,12 +1,15 @@
 """The agent's configuration, which the operator passes as variables. It holds for all attempts."""
 
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from keepstep.protocol import names
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.records import Goal, Score
 from keepstep.protocol.slot import Slot
+from keepstep_agent.storage.layout import shared_beside
 from keepstep_agent.storage.location import Location
 from keepstep_agent.storage.pruning import Retention
 
@@ -30,6 +33,17 @@ class Config:
     # That of the job's spec, as a score without metrics.
     objective: Score | None = None
     framework: str = names.TENSORFLOW
+    code_sha256: str | None = None
+    code_file: Path | None = None
+    has_requirements: bool = False
+    inputs: Mapping[str, Location] = field(default_factory=dict)
+    disk_limit: int | None = None
+    job_record: str | None = None
+
+    @property
+    def shared(self) -> Location | None:
+        """What the namespace's runs have in common."""
+        return self.run and replace(self.run, url=shared_beside(self.run.url))
 
     @classmethod
     def from_environment(cls, environ: Mapping[str, str]) -> "Config":
@@ -37,6 +51,10 @@ class Config:
             url = environ.get(prefix + names.RUN_URL)
             return Location.from_environment(url, environ, prefix) if url else None
 
+        def of_input(number: int, url: str) -> Location:
+            return location(names.input_prefix(number)) or Location.from_environment(url, environ)
+
+        inputs = enumerate(json.loads(environ.get(names.INPUTS, "{}")).items())
         host, _, port = environ.get(names.AGENT_LISTEN, f":{names.AGENT_PORT}").rpartition(":")
         metric, goal = environ.get(names.OBJECTIVE_METRIC), environ.get(names.OBJECTIVE_GOAL, Goal.MINIMIZE)
         return cls(
@@ -60,4 +78,10 @@ class Config:
             source_up_to=CheckpointId.parse(environ.get(names.WARM_START_UP_TO, "")),
             objective=Score({}, metric, goal) if metric else None,
             framework=environ.get(names.FRAMEWORK, names.TENSORFLOW),
+            code_sha256=environ.get(names.CODE_SHA256),
+            code_file=Path(environ[names.CODE_FILE]) if names.CODE_FILE in environ else None,
+            has_requirements=names.REQUIREMENTS in environ,
+            inputs={name: of_input(number, url) for number, (name, url) in inputs},
+            disk_limit=int(environ.get(names.DISK_LIMIT, 0)) or None,
+            job_record=environ.get(names.JOB_RECORD),
         )

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import keepstep
 from keepstep.protocol import disk
+from keepstep.protocol.cache import Cache
 from keepstep.protocol.folder import LAUNCHER, LIBRARY, AttemptFolder
+from keepstep.protocol.project import ProjectFolder
 
 
 def install(pod_dir: Path) -> None:
@@ -23,6 +25,13 @@ def install(pod_dir: Path) -> None:
         (draft / LAUNCHER).write_text("from keepstep.launcher.main import main\n\nmain()\n")
         shutil.copy(draft / "keepstep/launcher/sampler/sitecustomize.py", draft)
         draft.rename(library)
+    cache, project = Cache(pod_dir), ProjectFolder(pod_dir)
+    for own in (cache.ready, project.inputs):
+        own.mkdir(parents=True, exist_ok=True)
+    for shared in (cache.requests, cache.built, project.outputs):
+        if not shared.exists():
+            shared.mkdir()
+            shared.chmod(0o777)
 
 
 def make_folder(folder: AttemptFolder) -> None:

@@ -43,7 +43,8 @@ def make_server(config: Config, current: Callable[[], Status]) -> ThreadingHTTPS
         if config.has_launcher:
             is_ready = current().folder.path.exists()
         else:
-            is_restored = current().report().resumed_step is not None
+            report = current().report(live=True)
+            is_restored = report.resumed_step is not None and not report.preparing
             is_ready = is_restored and (config.slot.role == names.EVALUATOR or _peers_resolve())
         return HTTPStatus.OK if is_ready else HTTPStatus.SERVICE_UNAVAILABLE, "text/plain", b""
 

@@ -1076,6 +1076,169 @@ spec:
                         - message: names must be lower-case letters, digits and _, starting with a letter
                           rule: self.all(name, name.matches('^[a-z][a-z0-9_]{0,62}$'))
                         default: {}
+                      code:
+                        properties:
+                          sha256:
+                            description: The checksum of a gzipped tar file, which is unpacked into /workspace.
+                              Unless a ConfigMap has it, it is _shared/code/<sha256>.tar.gz, beside the namespace's
+                              runs in the job's storage.
+                            maxLength: 64
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          configMapName:
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                            description: A ConfigMap in the job's namespace that has the file as code.tar.gz.
+                          requirements:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                            description: A requirements file of pip's within the code. It is installed once for
+                              the run, on top of the image.
+                          commit:
+                            maxLength: 64
+                            pattern: ^[0-9a-f]+$
+                            type: string
+                            description: 'For the record: the git commit that the code was taken from.'
+                          modified:
+                            type: boolean
+                            description: 'For the record: the code differs from that commit.'
+                          submission:
+                            maxLength: 32768
+                            type: string
+                            description: What keepstep submit was given, as JSON, so that the job can be run again.
+                        required:
+                        - sha256
+                        type: object
+                        description: A snapshot of a project's files, as keepstep submit makes it. Every attempt
+                          runs that snapshot.
+                      inputs:
+                        items:
+                          properties:
+                            name:
+                              description: Its files appear in /inputs/<name>/, read-only.
+                              maxLength: 63
+                              pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]*$
+                              type: string
+                            url:
+                              description: 'An object or a folder: s3://bucket/path, gs://bucket/path or az://account/container/path.'
+                              maxLength: 1024
+                              pattern: ^(s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]|gs://[a-z0-9][a-z0-9_.-]{1,220}[a-z0-9]|az://[a-z0-9]{3,24}/[a-z0-9][a-z0-9-]{1,61}[a-z0-9])(/.*)?$
+                              type: string
+                            storage:
+                              properties:
+                                url:
+                                  maxLength: 512
+                                  type: string
+                                  description: s3://bucket/prefix, gs://bucket/prefix or az://account/container/prefix.
+                                    A run lives under <prefix>/<namespace>/<run>/.
+                                  x-kubernetes-validations:
+                                  - message: must look like s3://bucket/prefix, gs://bucket/prefix or az://account/container/prefix,
+                                      in letters, digits and _.=-
+                                    rule: self.matches('^(s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]|gs://[a-z0-9][a-z0-9_.-]{1,220}[a-z0-9]|az://[a-z0-9]{3,24}/[a-z0-9][a-z0-9-]{1,61}[a-z0-9])(/[A-Za-z0-9_=-][A-Za-z0-9_.=-]*)*/?$')
+                                endpoint:
+                                  maxLength: 300
+                                  type: string
+                                  description: The server's URL. Without it, Amazon's, Google's or Azure's.
+                                  x-kubernetes-validations:
+                                  - message: must look like https://host or http://host:port, without a path
+                                    rule: self.matches('^https?://([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:]+[]])(:[0-9]{1,5})?/?$')
+                                region:
+                                  maxLength: 63
+                                  type: string
+                                  description: An S3 bucket's region. Without it, the server is asked.
+                                addressing:
+                                  enum:
+                                  - Path
+                                  - VirtualHost
+                                  type: string
+                                  description: Whether an S3 bucket is in the path or the host name. Without it,
+                                    the path, except at Amazon.
+                                caConfigMapName:
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                  description: A ConfigMap in the job's namespace whose ca.crt is trusted beside
+                                    the public authorities.
+                                secretName:
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                  description: A Secret in the job's namespace with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY
+                                    and perhaps AWS_SESSION_TOKEN for s3://, GOOGLE_CREDENTIALS for gs://, or AZURE_STORAGE_KEY
+                                    for az://. Running jobs follow its changes.
+                                identity:
+                                  enum:
+                                  - Workload
+                                  - InstanceProfile
+                                  type: string
+                                  description: Instead of a Secret. Workload is the identity that EKS, GKE or AKS
+                                    gives the pod's service account. InstanceProfile is the role of the pod's EC2
+                                    node.
+                                webIdentity:
+                                  properties:
+                                    roleArn:
+                                      description: The role to assume with a token of the pod's service account.
+                                      maxLength: 2048
+                                      minLength: 1
+                                      type: string
+                                    audience:
+                                      description: The token's audience.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                      default: sts.amazonaws.com
+                                    endpoint:
+                                      maxLength: 300
+                                      type: string
+                                      description: The STS server's URL. Without it, Amazon's in the pod's or the
+                                        bucket's region.
+                                      x-kubernetes-validations:
+                                      - message: must look like https://host or http://host:port, without a path
+                                        rule: self.matches('^https?://([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:]+[]])(:[0-9]{1,5})?/?$')
+                                  required:
+                                  - roleArn
+                                  type: object
+                                  description: 'Instead of a Secret: credentials from STS, on any cluster whose
+                                    tokens it trusts.'
+                                volumeName:
+                                  maxLength: 63
+                                  minLength: 1
+                                  type: string
+                                  description: A volume of every role's template, instead of a bucket. All pods
+                                    must see the same files in it.
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set either url or volumeName
+                                rule: has(self.url) != has(self.volumeName)
+                              - fieldPath: .secretName
+                                message: url needs either secretName, identity or webIdentity
+                                rule: '!has(self.url) || (has(self.secretName) ? 1 : 0) + (has(self.identity) ?
+                                  1 : 0) + (has(self.webIdentity) ? 1 : 0) == 1'
+                              - fieldPath: .url
+                                message: region, addressing, webIdentity and identity InstanceProfile are only for
+                                  s3://
+                                rule: '!has(self.url) || self.url.startsWith(''s3://'') || !(has(self.region) ||
+                                  has(self.addressing) || has(self.webIdentity) || (has(self.identity) && self.identity
+                                  == ''InstanceProfile''))'
+                              - fieldPath: .volumeName
+                                message: takes no other field beside it
+                                rule: '!has(self.volumeName) || !(has(self.endpoint) || has(self.region) || has(self.addressing)
+                                  || has(self.caConfigMapName) || has(self.secretName) || has(self.identity) ||
+                                  has(self.webIdentity))'
+                              description: How to reach url. Without it, as this job's own storage.
+                          required:
+                          - name
+                          - url
+                          type: object
+                        maxItems: 16
+                        type: array
+                        description: Data that is downloaded into each pod before its script starts. A run goes
+                          on reading the versions that it first saw.
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
                       objective:
                         properties:
                           metric:
@@ -1542,6 +1705,9 @@ spec:
                     - fieldPath: .roles.ps
                       message: 'only TensorFlow has parameter servers: remove them, or spec.framework'
                       rule: self.framework == 'TensorFlow' || !has(self.roles.ps)
+                    - fieldPath: .code
+                      message: 'needs the launcher, which unpacks it: remove launcher'
+                      rule: '!has(self.code) || self.launcher == ''Auto'''
                     - fieldPath: .roles.worker.minReplicas
                       message: cannot be used with ps, since only synchronous jobs resize
                       rule: '!has(self.roles.worker.minReplicas) || !has(self.roles.ps)'

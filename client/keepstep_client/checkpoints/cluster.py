@@ -13,8 +13,8 @@ from pathlib import Path
 
 from keepstep.protocol import names
 from keepstep_agent.storage.location import Location
-from keepstep_client.errors import KeepstepError, NotFoundError
-from keepstep_client.kubectl import Json, Kubectl
+from keepstep_client.errors import ClusterError, KeepstepError, NotFoundError
+from keepstep_client.kubectl import JOBS, Json, Kubectl
 
 FORWARDING_SECONDS = 30
 
@@ -36,6 +36,22 @@ def default_storage(kubectl: Kubectl) -> Json | None:
     """That of the installed chart."""
     texts = (_settings(each).get(names.DEFAULT_STORAGE) for each in operators(kubectl))
     return next((dict(json.loads(text)) for text in texts if text), None)
+
+
+def usual_storage(kubectl: Kubectl) -> Json | None:
+    """Likewise. For a user who may not ask the chart, that of the newest job which names none."""
+    try:
+        return default_storage(kubectl)
+    except ClusterError as error:
+        jobs = (
+            kubectl.items(JOBS, "--sort-by=.metadata.creationTimestamp")
+            if error.reason == "Forbidden"
+            else []
+        )
+        for job in reversed(jobs):
+            if "storage" in job.get("status", {}) and "storage" not in job["spec"].get("checkpoints", {}):
+                return dict(job["status"]["storage"])
+        raise
 
 
 def _settings(deployment: Json) -> dict[str, str]:

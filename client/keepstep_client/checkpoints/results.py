@@ -20,6 +20,8 @@ from keepstep_agent.storage import layout, transfer
 from keepstep_agent.storage.catalog import Catalog, Contents, list_checkpoints
 from keepstep_agent.storage.claims import Claim, all_claims
 from keepstep_agent.storage.errors import UnsoundError
+from keepstep_agent.storage.jobs import job_records
+from keepstep_agent.storage.location import Location
 from keepstep_agent.storage.manifest import MIRROR, NAME, Manifest
 from keepstep_agent.storage.store import Store
 from keepstep_client.errors import KeepstepError
@@ -27,6 +29,10 @@ from keepstep_client.kubectl import Json
 
 MODEL = "Model"
 Meter = Callable[[str, Manifest], AbstractContextManager[transfer.Progress]]
+
+
+def unmetered(label: str, manifest: Manifest) -> AbstractContextManager[transfer.Progress]:
+    return nullcontext(lambda _: None)
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class Results:
     job: Json | None = None
     # The checkpoint's or model's folder, if the user's URL was of one.
     folder: str | None = None
+    location: Location | None = None
 
     def folder_of(self, wanted: str) -> str:
         """Of Latest, Best, Model or an id."""
@@ -84,9 +91,7 @@ class Results:
             entries = map(json.loads, Path(scratch, "part", HISTORY).read_text().splitlines())
         return [_row(entry) for entry in entries]
 
-    def download(
-        self, folder: str, target: Path, meter: Meter = lambda *_: nullcontext(lambda _: None)
-    ) -> None:
+    def download(self, folder: str, target: Path, meter: Meter = unmetered) -> None:
         store = self.store
         if target.exists() or target.is_symlink():
             raise KeepstepError(f"{target} exists already: name a new folder.")
@@ -114,6 +119,30 @@ class Results:
 
     def is_own(self, writer: int) -> bool:
         return not self._is_of_a_job or writer in self._own_writers
+
+    @property
+    def whole(self) -> "Results":
+        """Those of all the run's jobs."""
+        return replace(self, name=None, job=None)
+
+    def is_later(self, writer: int) -> bool:
+        """Whether that is a job's which went on after this one."""
+        return self._is_of_a_job and writer > max(self._own_writers, default=0)
+
+    @cached_property
+    def record(self) -> Json | None:
+        """The job, or what the run has kept of it. Of a whole run, that is its last job."""
+        if self.job:
+            return self.job
+        records, uid = job_records(self.store), self.job_uid
+        return next((each for each in reversed(records) if uid in (None, each["metadata"]["uid"])), None)
+
+    @property
+    def job_uid(self) -> str | None:
+        """Likewise. None if no attempt of any has started."""
+        if self.job:
+            return str(self.job["metadata"]["uid"])
+        return next((each.job_uid for each in reversed(self._claims) if self.is_own(each.writer)), None)
 
     @cached_property
     def makers(self) -> dict[int, str]:

@@ -12,22 +12,30 @@ from rich import filesize, progress
 from rich.console import Console
 
 from keepstep.protocol import names
-from keepstep_agent.storage import pruning, transfer
+from keepstep_agent.storage import layout, pruning, transfer
 from keepstep_agent.storage.catalog import Catalog, Contents, list_checkpoints
 from keepstep_agent.storage.errors import FatalError, NewerFormatError, UnsoundError
 from keepstep_agent.storage.manifest import Manifest
 from keepstep_agent.storage.pruning import Retention
 from keepstep_agent.storage.store import Store
-from keepstep_client.checkpoints.locating import locate
+from keepstep_client.checkpoints import files
+from keepstep_client.checkpoints.locating import locate, names_a_sweep
 from keepstep_client.checkpoints.results import MODEL, Results, models
 from keepstep_client.commands.options import Endpoint, on_cluster
 from keepstep_client.errors import KeepstepError
 from keepstep_client.kubectl import Kubectl
 from keepstep_client.text import table
 
+MOST_HINTS = 5
+
 app = typer.Typer(help="Look into a run's checkpoints, also after its job is gone.", no_args_is_help=True)
 
-Run = Annotated[str, typer.Argument(help="A job's name, an s3://, gs:// or az:// URL, or a folder: ./run.")]
+Run = Annotated[
+    str,
+    typer.Argument(
+        help="A job or a run by name, sweep/NAME, an s3://, gs:// or az:// URL, or a folder: ./run."
+    ),
+]
 
 
 @app.command("list")
@@ -68,17 +76,23 @@ def pull(
     folder: Annotated[Path, typer.Argument(help="Where to put it. It must not exist.")],
     checkpoint: Annotated[str | None, typer.Option(help="Latest (the default), Best or an id.")] = None,
     model: Annotated[bool, typer.Option("--model", help="The exported model instead.")] = False,
+    outputs: Annotated[
+        bool | None,
+        typer.Option("--outputs/--no-outputs", help="Only the script's outputs, or none of them."),
+    ] = None,
+    code: Annotated[bool, typer.Option("--code", help="The code that the job ran instead.")] = False,
     endpoint: Endpoint = None,
 ) -> None:
-    """Download one checkpoint and verify it."""
-    if model and checkpoint:
-        raise typer.BadParameter("give --checkpoint or --model, not both")
+    """Download one checkpoint and verify it. The script's outputs come along."""
+    choices = (checkpoint, model and MODEL, outputs and files.ONLY_OUTPUTS, code and files.ONLY_CODE)
+    if len(chosen := [str(each) for each in choices if each]) > 1:
+        raise typer.BadParameter("give --checkpoint, --model, --outputs or --code, and only one of them")
+    usual = names.BEST if names_a_sweep(run) else names.LATEST
     with locate(run, kubectl, endpoint) as found:
-        if found.folder and (checkpoint or model):
+        if found.folder and chosen:
             raise KeepstepError("The URL says already what to pull: leave out --checkpoint and --model.")
-        source = found.folder or found.folder_of(MODEL if model else checkpoint or names.LATEST)
-        found.download(source, folder, _progress)
-    print(f"Pulled {found.store.url}/{source} to {folder}.")
+        pulled = files.pull(found, next(iter(chosen), usual), folder, _progress, outputs=outputs is not False)
+    print(f"Pulled {pulled} to {folder}.")
 
 
 @app.command()
@@ -143,7 +157,13 @@ def show(found: Results) -> None:
 def _contents_of(store: Store) -> Contents:
     contents = Catalog(store).read()
     if contents == Contents():
-        raise KeepstepError(f"There is no checkpoint in {store.url}.")
+        runs = [
+            each for each in store.children("")[:MOST_HINTS] if store.children(f"{each}/{layout.WRITERS}")
+        ]
+        hint = (
+            f" It holds runs, such as {store.url}/{runs[0]}. `keepstep runs list` shows them." if runs else ""
+        )
+        raise KeepstepError(f"There is no checkpoint in {store.url}.{hint}")
     return contents
 
 

@@ -1,5 +1,6 @@
 """The commands that look at jobs and sweeps."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Annotated, Literal, TypeVar
@@ -20,20 +21,25 @@ from keepstep_client.commands.options import (
     complete_jobs,
     complete_sweeps,
     job_named,
+    named,
     on_cluster,
     print_data,
 )
-from keepstep_client.errors import ClusterError, FailedError
+from keepstep_client.commands.runs import summary_of
+from keepstep_client.errors import ClusterError, FailedError, NotFoundError
 from keepstep_client.following import follow
-from keepstep_client.handles import Job
+from keepstep_client.handles import Job, Sweep
 from keepstep_client.kubectl import Kubectl
+from keepstep_client.logs.noise import is_noise
 from keepstep_client.manifest_text import as_list
 from keepstep_client.status import JobStatus, SweepStatus
-from keepstep_client.views import description, leaderboard, lists, watching
+from keepstep_client.views import description, leaderboard, lists, sweep_watching, watching
+from keepstep_client.views.runs import as_facts
 
 S = TypeVar("S", JobStatus, SweepStatus)
 sweep_app = typer.Typer(
-    help="Look at sweeps. suspend, resume, wait and delete take sweep/NAME.", no_args_is_help=True
+    help="Start and look at sweeps. watch, wait, suspend, resume and delete take sweep/NAME.",
+    no_args_is_help=True,
 )
 
 
@@ -64,14 +70,21 @@ sweep_app.command("list", help="Show the sweeps.")(_lister("sweeps", Client.swee
 
 @on_cluster
 def watch(kubectl: Kubectl, name: JobName) -> None:
-    """Follow a job to its end, with a progress bar and the loss. Exits 3 if it fails."""
-    show_progress(job_named(kubectl, name))
+    """Follow a job to its end, with a progress bar and the loss, or sweep/NAME. Exits 3 if it fails."""
+    show_progress(named(kubectl, name))
 
 
 @on_cluster
-def describe(kubectl: Kubectl, name: JobName, output: Output = None) -> None:
+def describe(kubectl: Kubectl, name: JobName, output: Output = None, endpoint: Endpoint = None) -> None:
     """Show a job's attempts, its goodput, and the likely fix if it is in trouble."""
-    status, events = job_named(kubectl, name).status(), []
+    job, events = job_named(kubectl, name), []
+    try:
+        status = job.status()
+    except NotFoundError as missing:
+        if output:
+            raise
+        typer.echo(f"{missing} What its run has kept:\n\n{as_facts(summary_of(job.name, kubectl, endpoint))}")
+        return
     if output:
         print_data(status.raw, output)
         return
@@ -88,12 +101,19 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job ends.")] = False,
     tail: Annotated[int | None, typer.Option(min=0, help="So many of each slot's last lines.")] = None,
     agent: Annotated[bool, typer.Option("--agent", help="Those of Keepstep's sidecar instead.")] = False,
+    attempt: Annotated[int | None, typer.Option(min=1, help="Only those of this attempt.")] = None,
     prefix: Annotated[bool, typer.Option(help="Begin each line with its slot and attempt.")] = True,
+    timestamps: Annotated[bool, typer.Option("--timestamps", help="Begin each line with its time.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Also TensorFlow's lines of information.")
+    ] = False,
     endpoint: Endpoint = None,
 ) -> None:
     """Print the output of all of a job's workers and attempts."""
-    for line in job_named(kubectl, name, endpoint).logs(slot=slot, follow=follow, tail=tail, agent=agent):
-        typer.echo(line if prefix else line.text)
+    job = job_named(kubectl, name, endpoint)
+    for line in job.logs(slot=slot, follow=follow, tail=tail, agent=agent, attempt=attempt):
+        if everything or not is_noise(line.text):
+            typer.echo(f"{line.time or '-'} " * timestamps + (str(line) if prefix else line.text))
 
 
 @on_cluster
@@ -130,7 +150,13 @@ def _client_for(kubectl: Kubectl) -> Client:
     return Client(kubectl.chosen_namespace, context=kubectl.context, kubeconfig=kubectl.kubeconfig)
 
 
-def show_progress(job: Job) -> None:
+def show_progress(job: Job | Sweep) -> None:
+    if isinstance(job, Sweep):
+        if (
+            sweep := sweep_watching.show(job._follow(itertools.repeat(1)), Console())
+        ).phase == JobPhase.FAILED:
+            raise FailedError(f"{job.name} has failed: {sweep.message}")
+        return
     last = watching.show(follow(job), Console(highlight=False))
     if last.job.phase == JobPhase.FAILED:
         raise FailedError(f"{job.name} has failed. `keepstep describe {job.name}` has the likely fix.")

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import wraps
 from typing import Annotated, Any
@@ -79,17 +79,24 @@ ServiceAccount = Annotated[
 ]
 
 
-def on_cluster(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command kubectl's flags in place of its first parameter, which then is made from them."""
+def on_cluster(command: Callable[..., None], more: Sequence[inspect.Parameter] = ()) -> Callable[..., None]:
+    """Gives a command kubectl's flags in place of its first parameter, which then is made from them.
+
+    It also gets `more`, of which those that the user has set reach its `**` parameter.
+    """
 
     @wraps(command)
     def with_flags(ctx: typer.Context, **given: Any) -> None:
-        command(kubectl_of(ctx), **{name: value for name, value in given.items() if name not in _FLAGS})
+        sources = {each.name: ctx.get_parameter_source(each.name) for each in more}
+        unset = (name for name, source in sources.items() if source is None or source.name == "DEFAULT")
+        left_out = {*_FLAGS, *unset}
+        command(kubectl_of(ctx), **{name: value for name, value in given.items() if name not in left_out})
 
-    kind = inspect.Parameter.KEYWORD_ONLY
+    kind, own = inspect.Parameter.KEYWORD_ONLY, list(inspect.signature(command).parameters.values())[1:]
     parameters = [
         inspect.Parameter("ctx", kind, annotation=typer.Context),
-        *(each.replace(kind=kind) for each in list(inspect.signature(command).parameters.values())[1:]),
+        *(each.replace(kind=kind) for each in own if each.kind != each.VAR_KEYWORD),
+        *more,
         *(inspect.Parameter(name, kind, default=None, annotation=each) for name, each in _FLAGS.items()),
     ]
     with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

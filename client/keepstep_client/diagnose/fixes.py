@@ -52,17 +52,25 @@ _FAULTS: dict[str, str] = {
     Cause.RUN_TAKEN_OVER: "Two jobs named the same checkpoints.run. Give each its own.",
     Cause.STORAGE_UNSAFE: "Name another store in a new job. `keepstep doctor -f job.yaml` tries it first.",
     Cause.NO_GPU: "`keepstep doctor --gpu -f job.yaml` tries the image on the nodes.",
+    Cause.CODE_UNAVAILABLE: "`keepstep rerun {name}` or `keepstep extend {name}` ships the code again.",
+    Cause.INPUT_UNAVAILABLE: "Correct the input's URL, or put back what has changed, or start a new run.",
+    Cause.INPUTS_TOO_LARGE: "`keepstep rerun {name} --disk SIZE` asks for a node with more room.",
+    Cause.REQUIREMENTS_FAILED: "Correct the requirements or the image, and then `keepstep rerun {name}`.",
     Cause.ERROR: "`keepstep logs {name}` has the script's whole output.",
 }
 # By what a failed script said, the most telling first.
 _LAST_WORDS = {
     r"No module named 'keepstep'": "Only the launcher brings the library, and it needs a command.",
-    r"No module named '([\w.]+)'": "The image lacks {0}. Install it there, or submit the folder that has it.",
+    r"No module named '([\w.]+)'": (
+        "The image lacks {0}. Install it there or with --requirements, or submit the folder that has it."
+    ),
     r"the launcher, which|keepstep_launch\.py": "Use an image with Python 3.10, or launcher: None.",
     r"ResourceExhaustedError|RESOURCE_EXHAUSTED": "The device ran out of memory. Lower the batch size.",
     r"Training has diverged": "Lower the learning rate, or look for NaN in the data.",
     r"Cannot resume: ": "The script no longer fits its checkpoint. Undo the change, or start a new run.",
-    r"can't open file|FileNotFoundError": "A file is not in the pod. Submit the folder that has it.",
+    r"can't open file|FileNotFoundError": (
+        "A file is not in the pod. Submit the folder that has it, with --include if git ignores it."
+    ),
     r"Read-only file system|PermissionError": "Write to the working folder or /tmp, or mount a volume.",
     r"killed by SIGKILL": "Most likely the node ran out of memory. Request what the trainer needs.",
 }
@@ -121,4 +129,6 @@ def _fixes(job: JobStatus) -> Iterator[str]:
         yield "Let the operator reach the agents' port, or restarts are slow and progress is unknown."
     if job.phase == JobPhase.FAILED and job.checkpoint and not (fault and fault.cause == Cause.CANNOT_RESUME):
         run = job.raw["status"]["run"]["url"].rpartition("/")[2]
-        yield f"To go on from step {job.checkpoint.step}, give a new job checkpoints.run (or --run) {run}."
+        how = f"give a new job checkpoints.run (or --run) {run}"
+        how = "use `keepstep extend {name}`" if "submission" in job.raw["spec"].get("code", {}) else how
+        yield f"To go on from step {job.checkpoint.step}, {how}."

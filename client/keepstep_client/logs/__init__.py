@@ -2,13 +2,14 @@
 
 import heapq
 import queue
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from keepstep.protocol import names
-from keepstep_client.errors import ClusterError, KeepstepError
+from keepstep_client.errors import ClusterError, KeepstepError, NotFoundError
 from keepstep_client.kubectl import Kubectl
 from keepstep_client.logs import gone
 from keepstep_client.logs.pod import LogLine, PodLog
@@ -22,8 +23,16 @@ _POD_HAS_ENDED = ("Succeeded", "Failed")
 
 
 class Logs:
-    def __init__(self, kubectl: Kubectl, store: gone.OpenStore, slot: str | None, *, agent: bool) -> None:
-        self._kubectl, self._store, self._agent = kubectl, store, agent
+    def __init__(
+        self,
+        kubectl: Kubectl,
+        store: gone.OpenStore,
+        slot: str | None,
+        *,
+        agent: bool,
+        attempt: int | None = None,
+    ) -> None:
+        self._kubectl, self._store, self._agent, self._attempt = kubectl, store, agent, attempt
         self._slot = f"{names.WORKER}-{slot}" if slot and slot.isdecimal() else slot
         self._pods: dict[str, PodLog] = {}
         # The slots and attempts of which there has been a line.
@@ -39,7 +48,18 @@ class Logs:
         slots = (f"{name}-{index}" for name, role in roles for index in range(role["replicas"]))
         if not (lines or any(map(self._wants, slots))):
             raise KeepstepError(f"{job.name} has no {self._slot}. Name a role or a slot, such as worker-0.")
+        if self._attempt and self._attempt > (current := job.raw.get("status", {}).get("attempt", 1)):
+            warnings.warn(f"{job.name} has only come to attempt {current}.", stacklevel=1)
         return lines if tail is None else _last(lines, tail)
+
+    def of_deleted_job(self, missing: NotFoundError, tail: int | None) -> list[LogLine]:
+        if self._agent:
+            raise missing
+        try:
+            lines = gone.of_deleted_job(self._store, lambda slot, _: self._wants(slot))
+        except KeepstepError as error:
+            raise NotFoundError(str(error), missing.reason) from None
+        return self._noted(lines) if tail is None else _last(self._noted(lines), tail)
 
     def as_they_come(self, statuses: Iterable[JobStatus]) -> Iterator[LogLine]:
         before = None
@@ -107,7 +127,7 @@ class Logs:
     def _noted(self, lines: Iterable[LogLine]) -> list[LogLine]:
         taken = list(lines)
         self._heard.update((each.slot, each.attempt) for each in taken)
-        return taken
+        return [each for each in taken if self._attempt in (None, each.attempt)]
 
     def _close(self) -> None:
         for pod in self._pods.values():

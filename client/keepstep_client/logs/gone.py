@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 
 from keepstep_agent.storage.layout import logs_folder
@@ -32,10 +32,27 @@ def lines_of(job: JobStatus, store: OpenStore, wanted: Wanted) -> list[LogLine]:
         for each in cut_short(job)
         if each.get("logTail") and each.get("pod")
     }
+    status = job.raw.get("status", {})
+    finished = (
+        (slot, each["number"]) for each in status.get("attempts", ()) for slot in each.get("finished", ())
+    )
     try:
-        texts |= _stored(job, store, wanted) if cut_short(job) and "run" in job.raw["status"] else {}
+        if "run" in status and (cut_short(job) or any(wanted(*each) for each in finished)):
+            with store() as found:
+                texts |= _stored(found, job.raw["metadata"]["uid"], wanted)
     except KeepstepError as error:
         warnings.warn(f"Of pods that are gone, only what status has is shown. {error}", stacklevel=1)
+    return _as_lines(texts, wanted)
+
+
+def of_deleted_job(store: OpenStore, wanted: Wanted) -> list[LogLine]:
+    with store() as found:
+        if not (lines := _as_lines(_stored(found, found.job_uid or "none", wanted), wanted)):
+            raise KeepstepError(f"The job is gone, and {found.store.url} has no such log.")
+    return lines
+
+
+def _as_lines(texts: Mapping[tuple[int, str], str], wanted: Wanted) -> list[LogLine]:
     return [
         LogLine(slot, attempt, line)
         for (attempt, slot), text in sorted(texts.items())
@@ -52,13 +69,10 @@ def after(heard: Sequence[LogLine], tail: list[LogLine]) -> list[LogLine]:
     return tail
 
 
-def _stored(job: JobStatus, store: OpenStore, wanted: Wanted) -> dict[tuple[int, str], str]:
-    folder = logs_folder(job.raw["metadata"]["uid"])
-    with store() as found:
-        return {
-            (int(named[2]), named[1]): (found.store.read(f"{folder}/{named[0]}") or b"").decode(
-                errors="replace"
-            )
-            for named in filter(None, map(_STORED.fullmatch, found.store.children(folder)))
-            if wanted(named[1], int(named[2]))
-        }
+def _stored(found: Results, job_uid: str, wanted: Wanted) -> dict[tuple[int, str], str]:
+    folder = logs_folder(job_uid)
+    return {
+        (int(named[2]), named[1]): (found.store.read(f"{folder}/{named[0]}") or b"").decode(errors="replace")
+        for named in filter(None, map(_STORED.fullmatch, found.store.children(folder)))
+        if wanted(named[1], int(named[2]))
+    }

@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from keepstep.protocol import names
 from keepstep_client.errors import ClusterError
@@ -26,6 +26,8 @@ class LogLine:
     slot: str
     attempt: int
     text: str
+    # As RFC 3339 has it. None for a pod that is gone.
+    time: str | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return f"[{self.slot}/{self.attempt}] {self.text}"
@@ -98,7 +100,7 @@ class PodLog:
                 elif not self._time:  # the kubelet may have rotated the marker away
                     self._attempt = max([self._attempt, *self._begun_before(timed[1])])
                 self._time = max(self._time, timed[1])
-                self.latest.append(LogLine(self.slot, self._attempt, timed[2]))
+                self.latest.append(LogLine(self.slot, self._attempt, timed[2], timed[1]))
                 yield timed[1], self.latest[-1]
 
     def _begun_before(self, stamp: str) -> list[int]:

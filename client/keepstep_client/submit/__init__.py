@@ -1,1 +1,1 @@
-"""`keepstep submit`: a script or a small folder becomes a job."""
+"""`keepstep submit`: a script or a project's folder becomes a job, or a sweep."""

@@ -1,150 +1,136 @@
-"""Finds the files that go along with a job, and packs them into a ConfigMap."""
+"""Finds the files that go along with a job, and the one to run."""
 
-import ast
-import base64
 import os
 import re
-from collections.abc import Iterator
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 
 from rich import filesize
 
 from keepstep_client.errors import KeepstepError
-from keepstep_client.kubectl import Json
+from keepstep_client.submit.credentials import why_secret
+from keepstep_client.submit.ignoring import Walker
+from keepstep_client.submit.imports import with_imports
+from keepstep_client.submit.submission import Submission
 
-# A ConfigMap may hold 1 MiB.
-MOST_BYTES = 1_000_000
-MOST_FILES = 300
+MOST_BYTES = 250_000_000
+MOST_FILES = 20_000
+NAMED_FILES = 5
 _USUAL_SCRIPTS = ("train.py", "main.py", "__main__.py")
-_KEY = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,200}")
 
 
 @dataclass(frozen=True)
 class Code:
-    script: str
+    root: Path
     # By their paths within the working folder.
-    files: dict[str, bytes]
-    executables: frozenset[str] = frozenset()
-
-    def as_config_map(self) -> Json:
-        data, binary = {}, {}
-        for path, key in self._keys().items():
-            try:
-                data[key] = self.files[path].decode()
-            except UnicodeDecodeError:
-                binary[key] = base64.b64encode(self.files[path]).decode()
-        return {"immutable": True, "data": data, **({"binaryData": binary} if binary else {})}
-
-    def as_items(self) -> list[Json]:
-        return [
-            {"key": key, "path": path, **({"mode": 0o755} if path in self.executables else {})}
-            for path, key in self._keys().items()
-        ]
-
-    def _keys(self) -> dict[str, str]:
-        """A key has no slash, and little else. The others begin with a dot, which no file's name does."""
-        return {
-            path: path
-            if _KEY.fullmatch(path)
-            else f".{number}-{re.sub(r'[^A-Za-z0-9_.-]', '_', path)[-200:]}"
-            for number, path in enumerate(self.files)
-        }
+    files: dict[str, Path]
+    # What follows `python3`.
+    entry: list[str]
 
 
-def collect(source: Path, script: str | None = None) -> Code:
-    """Of a folder, all but hidden files. Of a script, itself and the modules beside it that it imports."""
+def collect(submission: Submission) -> Code:
+    """Of a folder, all that is not ignored. Of a script, itself and the modules beside it that it imports."""
+    source = Path(submission.code)
     try:
-        if source.is_dir():
-            root, paths = source, _limited(_walk(source), source)
-            script = _script_among([each.relative_to(root).as_posix() for each in paths], script, source)
-        elif not source.is_file():
-            raise KeepstepError(f"There is no file or folder {source}.")
-        elif script:
-            raise KeepstepError(f"{source} is a script already. --script names one within a folder.")
-        elif source.suffix == ".ipynb" or source.name.startswith("."):
-            raise KeepstepError(f"{source} must be a Python script, and not hidden.")
-        else:
-            root, script, paths = source.parent, source.name, _limited(_with_imports(source), source)
-        named = {each.relative_to(root).as_posix(): each for each in sorted(paths)}
-        executables = frozenset(name for name, each in named.items() if each.stat().st_mode & 0o100)
-        return Code(script, {name: each.read_bytes() for name, each in named.items()}, executables)
+        root = (source if source.is_dir() else source.parent).resolve()
+        asked = set(islice(_matching(root, submission.include), MOST_FILES + 1))
+        found = _limited(chain(asked, _found(source, root, submission)), root)
+        shipped = (each for each in found if each in asked or not _is_held_back(each, root))
+        files = {each.relative_to(root).as_posix(): each for each in shipped}
     except OSError as error:
         raise KeepstepError(f"Cannot read {error.filename}: {error.strerror}.") from None
+    if submission.module:
+        return Code(root, files, ["-m", _checked(submission.module, files, source)])
+    script = _script_among(list(files), submission.script, source) if source.is_dir() else source.name
+    return Code(root, files, [f"./{script}" if script.startswith("-") else script])
 
 
-def _walk(folder: Path) -> Iterator[Path]:
-    """Hidden files are where credentials are kept, and a link may lead anywhere."""
-    for entry in sorted(folder.iterdir()):
-        if entry.name.startswith(".") or entry.name == "__pycache__" or os.path.exists(entry / "pyvenv.cfg"):
-            continue
-        if entry.is_symlink():
-            raise KeepstepError(f"{entry} is a link, and links are not shipped: copy it, or move it away.")
-        if entry.is_dir():
-            yield from _walk(entry)
-        elif entry.is_file():
-            yield entry
+def _found(source: Path, root: Path, submission: Submission) -> Iterator[Path]:
+    walker = Walker(root, submission.exclude)
+    if source.is_dir():
+        return walker.walk(root)
+    if not source.is_file():
+        raise KeepstepError(f"There is no file or folder {source}.")
+    if submission.script or submission.module:
+        raise KeepstepError(f"{source} is a script already. --script and --module are for a folder.")
+    if source.suffix == ".ipynb" or source.name.startswith("."):
+        raise KeepstepError(f"{source} must be a Python script, and not hidden.")
+    return with_imports(root / source.name, walker.walk)
 
 
-def _with_imports(script: Path) -> Iterator[Path]:
-    seen, waiting = {script}, [script]
-    while waiting:
-        yield (file := waiting.pop())
-        for module in _imported(file, script.parent):
-            found = _files_of(module, script.parent)
-            waiting += [each for each in found if each not in seen]
-            seen.update(found)
+def _matching(root: Path, patterns: Sequence[str]) -> Iterator[Path]:
+    for pattern in patterns:
+        is_inside = (
+            Path(pattern).parts and not Path(pattern).is_absolute() and ".." not in Path(pattern).parts
+        )
+        if not (matches := list(root.glob(pattern)) if is_inside else []):
+            raise KeepstepError(f"Cannot include {pattern}: nothing within {root} matches it.")
+        for match in matches:
+            yield from filter(Path.is_file, match.rglob("*") if match.is_dir() else [match])
 
 
-def _files_of(module: list[str], folder: Path) -> list[Path]:
-    """A folder without an `__init__.py` may as well hold data or old runs, so only what is named is taken."""
-    for part in module:
-        if (folder / part / "__init__.py").is_file():
-            return list(_walk(folder / part))
-        if (file := folder / f"{part}.py").is_file():
-            return [file]
-        folder /= part
-    return []
-
-
-def _imported(file: Path, root: Path) -> Iterator[list[str]]:
-    """The parts of each full name."""
-    try:
-        nodes = list(ast.walk(ast.parse(file.read_bytes()))) if file.suffix == ".py" else []
-    except (SyntaxError, ValueError):  # perhaps of a newer Python, which the image may have
-        return
-    own = file.relative_to(root).parts
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            yield from (each.name.split(".") for each in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.level < len(own):
-            package = [*own[: -node.level], *(node.module.split(".") if node.module else ())]
-            yield from ([*package, each.name] for each in node.names)
-
-
-def _limited(files: Iterator[Path], source: Path) -> list[Path]:
+def _limited(files: Iterable[Path], root: Path) -> list[Path]:
+    """It reads no file, and gives up on a folder that seems to have no end."""
     sizes: dict[Path, int] = {}
     for file in files:
         sizes[file] = file.stat().st_size
-        if len(sizes) > MOST_FILES or sum(sizes.values()) > MOST_BYTES:
-            largest = max(sizes, key=lambda each: sizes[each])
-            raise KeepstepError(
-                f"{source} comes to more than {MOST_FILES} files or {filesize.decimal(MOST_BYTES)}; "
-                f"{largest} has {filesize.decimal(sizes[largest])}. Put data and large code into the image, "
-                "or on a volume."
-            )
-    return list(sizes)
+        if len(sizes) > MOST_FILES:
+            break
+    if sum(sizes.values()) > MOST_BYTES:
+        limit, largest = f"{filesize.decimal(MOST_BYTES)}. Its largest files", Counter(sizes)
+        rows = [(filesize.decimal(size), each) for each, size in largest.most_common(NAMED_FILES)]
+    elif len(sizes) > MOST_FILES:
+        limit = f"{MOST_FILES:,} files. Most of those are in"
+        fullest = Counter(root / each.relative_to(root).parts[0] for each in sizes).most_common(NAMED_FILES)
+        rows = [(f"{count:,}", each) for each, count in fullest]
+    else:
+        return sorted(sizes)
+    listed = "".join(f"{amount:>10}  {each.relative_to(root)}\n" for amount, each in rows)
+    raise KeepstepError(
+        f"{root} has more than {limit}:\n{listed}"
+        "Leave them out with .gitignore or --exclude. Put data into a bucket, and name it with --input."
+    )
+
+
+def _is_held_back(file: Path, root: Path) -> bool:
+    why = why_secret(file.resolve())
+    if why and file.suffix == ".py":
+        raise KeepstepError(
+            f"{file} {why}. Move that into a Secret and pass --secret, or ship it all the same with "
+            f"--include {file.relative_to(root)}."
+        )
+    if why:
+        name = file.relative_to(root)
+        warnings.warn(f"{name} {why}, and is not shipped. --include {name} would ship it.", stacklevel=1)
+    return bool(why)
+
+
+def _checked(module: str, files: Iterable[str], folder: Path) -> str:
+    """One whose top package is not in the folder may come from the image or the requirements."""
+    if not re.fullmatch(r"\w+(\.\w+)*", module):
+        raise KeepstepError(f"{module!r} is not a module's name, such as project.train.")
+    paths, path = {each.removeprefix("src/") for each in files}, module.replace(".", "/")
+    top = path.partition("/")[0]
+    is_own = any(each.startswith(f"{top}/") or each == f"{top}.py" for each in paths)
+    if is_own and not paths & {f"{path}.py", f"{path}/__main__.py"}:
+        raise KeepstepError(f"{folder} has neither {path}.py nor {path}/__main__.py.")
+    return module
 
 
 def _script_among(paths: list[str], wanted: str | None, folder: Path) -> str:
     if wanted:
         if (script := Path(os.path.normpath(wanted)).as_posix()) not in paths:
-            raise KeepstepError(f"{folder} has no file {wanted}.")
+            raise KeepstepError(f"{folder} has no file {wanted}, or does not ship it.")
         return script
     scripts = [each for each in paths if each.endswith(".py") and "/" not in each]
     usual = [each for each in scripts if each in _USUAL_SCRIPTS]
     if len(usual or scripts) != 1:
         raise KeepstepError(
-            f"Say with --script which file in {folder} to run: {', '.join(scripts) or 'none is Python'}."
+            f"Say with --script or --module which file in {folder} to run: "
+            f"{', '.join(scripts) or 'none at its top is Python'}."
         )
     return (usual or scripts)[0]

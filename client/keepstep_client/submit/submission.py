@@ -1,203 +1,135 @@
-"""Turns a script into a ConfigMap and a TrainingJob, and creates the two together."""
+"""All that can be said of a job without YAML.
 
-import difflib
-import hashlib
-import json
+Each field is a flag of the command, a keyword of the Python client, and a key of a project's defaults.
+"""
+
+import os
 import re
-import secrets
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
-from keepstep.protocol import names
-from keepstep.protocol.metric_names import doubt_about_goal
-from keepstep.protocol.records import Goal
-from keepstep_client.errors import ClusterError, KeepstepError
-from keepstep_client.kubectl import JOBS, Json, Kubectl
-from keepstep_client.manifests import (
-    framework_named,
-    is_job_name,
-    job_name_like,
-    literal,
-    restricted_container,
-    restricted_pod,
-    run_as,
-    training_job,
-)
-from keepstep_client.submit.code import Code, collect
-
-WORKSPACE = "/workspace"
+from keepstep_client.errors import KeepstepError
+from keepstep_client.manifests import is_job_name, job_name_like
 
 # To Kubernetes, a memory of 16 is so many bytes, and 512m half a byte.
-_AMOUNTS = {"cpu": ("m?", "2 or 500m"), "memory": ("[MGT]i?", "512Mi or 16Gi")}
-# Also the parts of a name such as BinaryAccuracy, which Keras logs as binary_accuracy.
-_WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_FROM_KERAS = {"val", "loss", "learning", "rate"}
+_AMOUNTS = {
+    "cpu": ("m?", "2 or 500m"),
+    "memory": ("[MGT]i?", "512Mi or 16Gi"),
+    "disk": ("[MGT]i?", "50Gi or 1Ti"),
+}
+# A field that means nothing without another.
+_NEEDS = {
+    "maximize": "objective",
+    "input_secret": "inputs",
+    "input_endpoint": "input_secret",
+    "warm_start_checkpoint": "warm_start",
+    "warm_start_state": "warm_start",
+}
+
+
+def _option(default: Any, help: str, *flags: str, **more: Any) -> Any:
+    """Its flag follows from its name, unless some are given. `more` is for the flag too."""
+    return field(default=default, metadata={"help": help, "flags": flags, **more})
 
 
 @dataclass(frozen=True)
 class Submission:
-    code: Path
-    image: str
-    arguments: Sequence[str] = ()
-    name: str | None = None
-    script: str | None = None
-    workers: int = 1
-    min_workers: int | None = None
-    gpus: int = 0
-    cpu: str | None = None
-    memory: str | None = None
-    parameters: Mapping[str, str] = field(default_factory=dict)
-    env: Mapping[str, str] = field(default_factory=dict)
-    objective: str | None = None
-    maximize: bool = False
-    run: str | None = None
-    pull_secret: str | None = None
-    user: int | None = None
-    service_account: str | None = None
-    backoff_limit: int | None = None
-    framework: str | None = None
+    code: str | os.PathLike[str]
+    arguments: Sequence[object] = ()
+    _: KW_ONLY
+    image: str | None = _option(None, "With Python and the framework.", envvar="KEEPSTEP_IMAGE")
+    name: str | None = _option(None, "The job's. Default: the script's or folder's.")
+    script: str | None = _option(None, "Which file of the folder to run.")
+    module: str | None = _option(None, "Or which module, as for python -m.", "--module", "-m")
+    only_arguments: bool = _option(False, "Do not add the script's arguments to the earlier ones.")
+    requirements: str | os.PathLike[str] | None = _option(  # noqa: RUF009
+        None, "A requirements file or a pyproject.toml. Default: the folder's.", "--requirements", "-r"
+    )
+    no_requirements: bool = _option(False, "Install nothing.")
+    include: Sequence[str] = _option((), "Also ship these ignored, hidden or secret files.", metavar="GLOB")
+    exclude: Sequence[str] = _option((), "Leave these out, as a line of .gitignore would.", metavar="PATTERN")
+    inputs: Mapping[str, str] | None = _option(
+        None, "An object or a folder in a bucket, for /inputs/NAME.", "--input", metavar="NAME=URL"
+    )
+    input_secret: str | None = _option(None, "The Secret with the inputs' keys. Default: the store's.")
+    input_endpoint: str | None = _option(None, "Their server, with --input-secret. Default: the cloud's.")
+    framework: str | None = _option(None, "TensorFlow, PyTorch or JAX: whose variables the script gets.")
+    workers: int = _option(1, "How many pods train.", min=1, max=1000)
+    min_workers: int | None = _option(None, "Train on with as few as this while machines are missing.", min=1)
+    gpus: int = _option(0, "For each worker.", min=0, max=64)
+    cpu: str | None = _option(None, "Requested for each worker, such as 4.")
+    memory: str | None = _option(None, "Request and limit for each worker, such as 16Gi.")
+    disk: str | None = _option(None, "For each worker's inputs, packages and checkpoints, such as 200Gi.")
+    parameters: Mapping[str, object] | None = _option(None, "For run.parameters.", "--parameter", "-p")
+    env: Mapping[str, str] | None = _option(None, "A variable.")
+    secrets: Sequence[str] = _option(
+        (), "A Secret whose keys become variables, or one of them.", "--secret", metavar="NAME|VAR=NAME/KEY"
+    )
+    objective: str | None = _option(None, "The metric that picks the best checkpoint.")
+    maximize: bool = _option(False, "A higher objective is better.")
+    run: str | None = _option(None, "The run to write to, or to continue.")
+    warm_start: str | None = _option(None, "Begin with the weights of a job, sweep/NAME, run/NAME or a URL.")
+    warm_start_checkpoint: str | None = _option(None, "Latest (the default), Best or an id.")
+    warm_start_state: str | None = _option(None, "Weights (the default), Matching or All.")
+    node_selector: Mapping[str, str] | None = _option(None, "A label that the nodes must have.")
+    tolerations: Sequence[str] = _option(
+        (), "A taint that the nodes may have.", "--toleration", metavar="KEY[=VALUE][:EFFECT]"
+    )
+    volumes: Sequence[str] = _option(
+        (), "Mount a claim, secret/NAME or configmap/NAME.", "--volume", metavar="NAME:PATH[:ro]"
+    )
+    priority_class: str | None = _option(None, "The pods' PriorityClass.")
+    service_account: str | None = _option(None, "The pods', whose identity opens a store without keys.")
+    pull_secret: str | None = _option(None, "The Secret for the image's registry, or several with commas.")
+    user: int | None = _option(None, "Run as this uid, as restricted namespaces need.", min=0)
+    backoff_limit: int | None = _option(
+        None, "So many of its own failures it survives. Default: 3. 0 gives up at the first.", min=0
+    )
+    replace: bool = _option(False, "First delete a job of the same name. Its run stays.")
+
+    def check(self) -> None:
+        if self.name is not None and not is_job_name(self.name):
+            raise KeepstepError(f"{self.name!r} cannot be a job's name; {job_name_like(self.name)} can.")
+        if self.image is None:
+            raise KeepstepError("Name an image with --image, or as image in the project's keepstep.toml.")
+        if not self.image or re.search(r"\s", self.image):
+            raise KeepstepError(f"{self.image!r} is not an image's name.")
+        if self.min_workers is not None and not 1 <= self.min_workers <= self.workers:
+            raise KeepstepError(
+                f"min-workers must be from 1 to workers, which is {self.workers}, not {self.min_workers}."
+            )
+        for name, (unit, examples) in _AMOUNTS.items():
+            amount = getattr(self, name)
+            if amount is not None and not re.fullmatch(rf"[0-9]*\.?[0-9]+{unit}", str(amount)):
+                raise KeepstepError(f"{name} must be a quantity such as {examples}, not {amount!r}.")
+        for name in self.parameters or ():
+            require_parameter_name(name)
+        self._check_combinations()
+
+    def _check_combinations(self) -> None:
+        for name, needed in _NEEDS.items():
+            if getattr(self, name) and not getattr(self, needed):
+                article = "an " * (needed == "objective")
+                raise KeepstepError(f"{name} needs {article}{needed}.".replace("_", "-"))
+        for one, other in (("script", "module"), ("requirements", "no_requirements")):
+            if getattr(self, one) and getattr(self, other):
+                raise KeepstepError(f"Give {one} or {other}, not both.".replace("_", "-"))
 
 
-def manifests(submission: Submission, namespace: str | None, mark: str = "") -> tuple[Json, Json]:
-    """The ConfigMap and the job. Without a `mark`, the former is named by its content."""
-    _check(submission)
-    code = collect(submission.code, submission.script)
-    whole = submission.code.resolve()
-    name = submission.name or job_name_like(whole.name if whole.is_dir() else submission.code.stem)
-    content = code.as_config_map()
-    mark = mark or hashlib.sha256(json.dumps(content).encode()).hexdigest()[:8]
-    where = {"namespace": namespace} if namespace else {}
-    config_map = {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {"name": f"{name}-code-{mark}", **where},
-    }
-    pod = _pod(submission, code, f"{name}-code-{mark}")
-    least = {} if submission.min_workers is None else {"minReplicas": submission.min_workers}
-    worker = {"replicas": submission.workers, **least, "gpus": submission.gpus, "template": {"spec": pod}}
-    spec: Json = {"roles": {"worker": worker}}
-    if submission.framework:
-        spec["framework"] = framework_named(submission.framework)
-    if submission.parameters:
-        spec["parameters"] = dict(submission.parameters)
-    if submission.objective:
-        goal = Goal.MAXIMIZE if submission.maximize else Goal.MINIMIZE
-        spec["objective"] = {"metric": submission.objective, "goal": goal}
-        for doubt in _doubts_about(submission.objective, goal, code):
-            warnings.warn(doubt, stacklevel=1)
-    if submission.backoff_limit is not None:
-        spec["backoffLimit"] = submission.backoff_limit
-    if submission.run:
-        spec["checkpoints"] = {"run": submission.run}
-    return config_map | content, training_job({"name": name, **where}, spec)
+@dataclass(frozen=True)
+class SweepSubmission(Submission):
+    _: KW_ONLY
+    over: Mapping[str, object] | None = _option(
+        None,
+        "A parameter or a script's --flag, with A,B,C or log:MIN:MAX, linear:MIN:MAX or integer:MIN:MAX.",
+        metavar="NAME=VALUES",
+    )
+    method: str | None = _option(None, "Grid, Random or Adaptive. Default: Random with --trials, else Grid.")
+    trials: int | None = _option(None, "How many to run.", min=1)
+    parallelism: int = _option(1, "How many trials run at once.", min=1)
 
 
-def send(submission: Submission, kubectl: Kubectl) -> Json:
-    """Returns the job. The code is there before it, and goes with it."""
-    # A namesake's ConfigMap may be on its way out.
-    config_map, job = manifests(submission, None, secrets.token_hex(4))
-    name, code = job["metadata"]["name"], config_map["metadata"]["name"]
-    if kubectl.find(JOBS, name):
-        raise KeepstepError(
-            f"There is a TrainingJob {name} already: choose another name, or delete that one."
-        )
-    kubectl.create(job, "--dry-run=server")
-    kubectl.create(config_map)
-    try:
-        created = kubectl.create(job)
-    except ClusterError as error:
-        if error.reason:  # without an answer, the job may exist all the same
-            with suppress(ClusterError):
-                kubectl.run("delete", "configmap", code)
-        raise
-    uid = created["metadata"]["uid"]
-    owner = {"apiVersion": names.API_VERSION, "kind": names.JOB_KIND, "name": name, "uid": uid}
-    try:
-        kubectl.patch("configmap", code, {"metadata": {"ownerReferences": [owner]}})
-    except ClusterError as error:
-        raise KeepstepError(
-            f"{name} was created, but its ConfigMap {code} will outlive it: {error}"
-        ) from None
-    return created
-
-
-def _check(submission: Submission) -> None:
-    if submission.name is not None and not is_job_name(submission.name):
-        raise KeepstepError(
-            f"{submission.name!r} cannot be a job's name; {job_name_like(submission.name)} can."
-        )
-    if not submission.image or re.search(r"\s", submission.image):
-        raise KeepstepError(f"{submission.image!r} is not an image's name.")
-    if submission.min_workers is not None and not 1 <= submission.min_workers <= submission.workers:
-        raise KeepstepError(
-            f"min-workers must be from 1 to workers, which is {submission.workers}, "
-            f"not {submission.min_workers}."
-        )
-    if submission.maximize and not submission.objective:
-        raise KeepstepError("maximize needs an objective.")
-    for name, (unit, examples) in _AMOUNTS.items():
-        amount = getattr(submission, name)
-        if amount is not None and not re.fullmatch(rf"[0-9]*\.?[0-9]+{unit}", str(amount)):
-            raise KeepstepError(f"{name} must be a quantity such as {examples}, not {amount!r}.")
-    for name in submission.parameters:
-        if not re.fullmatch("[a-z][a-z0-9_]{0,62}", name):
-            raise KeepstepError(f"A parameter's name must be lower-case letters, digits and _, not {name!r}.")
-
-
-def _pod(submission: Submission, code: Code, config_map: str) -> Json:
-    # Entry by entry into an empty volume, so that the script can write beside itself.
-    entries = sorted({path.partition("/")[0] for path in code.files})
-    mounts = [{"name": "code", "mountPath": f"{WORKSPACE}/{each}", "subPath": each} for each in entries]
-    script = f"./{code.script}" if code.script.startswith("-") else code.script
-    trainer: Json = {
-        "name": "trainer",
-        "image": submission.image,
-        "command": ["python3", *map(literal, (script, *submission.arguments))],
-        "workingDir": WORKSPACE,
-        "volumeMounts": [{"name": "workspace", "mountPath": WORKSPACE}, *mounts],
-        "securityContext": restricted_container(),
-    }
-    if submission.env:
-        trainer["env"] = [{"name": name, "value": literal(value)} for name, value in submission.env.items()]
-    amounts = {
-        name: str(each) for name, each in (("cpu", submission.cpu), ("memory", submission.memory)) if each
-    }
-    if amounts:
-        limits = {"limits": {"memory": amounts["memory"]}} if "memory" in amounts else {}
-        trainer["resources"] = {"requests": amounts, **limits}
-    return {
-        "containers": [trainer],
-        "volumes": [
-            {"name": "workspace", "emptyDir": {}},
-            {"name": "code", "configMap": {"name": config_map, "items": code.as_items()}},
-        ],
-        "securityContext": restricted_pod() | run_as(submission.user),
-        **({"serviceAccountName": submission.service_account} if submission.service_account else {}),
-        **({"imagePullSecrets": [{"name": submission.pull_secret}]} if submission.pull_secret else {}),
-    }
-
-
-def _doubts_about(metric: str, goal: str, code: Code) -> Iterator[str]:
-    """What can be said against an objective before its job has started."""
-    if doubt := doubt_about_goal(metric, goal):
-        yield doubt
-    if meant := _respelt(metric, code):
-        yield f"The script seems not to log {metric}, so no checkpoint would be the best. Was {meant} meant?"
-
-
-def _respelt(metric: str, code: Code) -> str | None:
-    """A word that the code lacks may come from the image, so only one with a near twin counts."""
-    scripts = (each.decode(errors="replace") for path, each in code.files.items() if path.endswith(".py"))
-    known = sorted(_FROM_KERAS | {word.lower() for script in scripts for word in _WORD.findall(script)})
-
-    def nearest(word: re.Match[str]) -> str:
-        if word[0] in known or len(word[0]) < 3:
-            return word[0]
-        longer = [each for each in known if each.startswith(word[0]) and each in ("accuracy", "precision")]
-        return next(iter(longer or difflib.get_close_matches(word[0], known, 1, 0.8)), word[0])
-
-    meant = re.sub("[a-z]+", nearest, metric)
-    return None if meant == metric else meant
+def require_parameter_name(name: str) -> None:
+    if not re.fullmatch("[a-z][a-z0-9_]{0,62}", name):
+        raise KeepstepError(f"A parameter's name must be lower-case letters, digits and _, not {name!r}.")

@@ -11,6 +11,7 @@ from keepstep_client.status import JobStatus, parse_time
 from keepstep_client.text import age, duration, fraction, printable, table, values
 from keepstep_client.views import sizes
 from keepstep_client.views.restarts import restarts_of
+from keepstep_client.views.runs import made_with
 
 LOG_LINES = 12
 EVENTS = 10
@@ -45,6 +46,7 @@ def _facts(job: JobStatus) -> Iterator[tuple[str, str | None]]:
         for name, role in spec["roles"].items()
     )
     yield "Roles", ", ".join(roles)
+    yield from made_with(spec)
     yield "Size", sizes.now(job)
     yield "Size over time", sizes.over_time(job)
     yield "Parameters", " ".join(f"{name}={value}" for name, value in spec.get("parameters", {}).items())
@@ -52,8 +54,9 @@ def _facts(job: JobStatus) -> Iterator[tuple[str, str | None]]:
     yield "Metrics", values(job.metrics)
     causes = ", ".join(f"{count} {cause}" for cause, count in status.get("restartsByCause", {}).items())
     yield "Restarts", causes
-    if objective := spec.get("objective"):
+    if objective := spec.get("objective") or status.get("bestCheckpoint"):  # which may be the script's
         yield "Objective", f"{objective.get('goal', Goal.MINIMIZE)} {objective['metric']}"
+    yield "Run", status.get("run", {}).get("url")
     if last := status.get("checkpoint"):
         yield "Checkpoint", last["url"] + _origin(last)
     if best := status.get("bestCheckpoint"):

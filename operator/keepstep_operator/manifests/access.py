@@ -24,47 +24,48 @@ class Access:
         self.mounts.append({"name": name, "mountPath": f"/{name}", "readOnly": True})
         return f"/{name}"
 
+    def grant(self, storage: Storage, url: str, name: str, prefix: str) -> None:
+        variables = {
+            names.RUN_URL: url,
+            names.STORAGE_ENDPOINT: storage.endpoint,
+            names.STORAGE_REGION: storage.region,
+            names.STORAGE_ADDRESSING: storage.addressing,
+            names.STORAGE_IDENTITY: storage.identity,
+        }
+        if storage.identity and storage.scheme == "az":
+            self.labels |= AZURE_IDENTITY
+        if storage.volume_name:
+            self.mounts.append(
+                {"name": storage.volume_name, "mountPath": f"/{name}", "readOnly": bool(prefix)}
+            )
+            variables[names.STORAGE_MOUNT] = f"/{name}"
+        # These volumes are optional, since a pod's status does not say which volume it waits for. It does
+        # name a variable's missing Secret, and the agent names a missing CA.
+        if secret := storage.secret_name:
+            keys = {"secret": {"secretName": secret, "optional": True}}
+            variables[names.KEYS_DIR] = self.mount(f"{name}-keys", keys)
+            self.secret_variables += [
+                {"name": prefix + key, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
+                for key in names.SECRET_KEYS[storage.scheme]
+            ]
+        if storage.ca_config_map_name:
+            config_map = {"configMap": {"name": storage.ca_config_map_name, "optional": True}}
+            variables[names.CA_FILE] = self.mount(f"{name}-ca", config_map) + "/ca.crt"
+        if identity := storage.web_identity:
+            token = {"serviceAccountToken": {"audience": identity.audience, "path": "token"}}
+            projected = {"projected": {"sources": [token]}}
+            variables[names.TOKEN_FILE] = self.mount(f"{name}-token", projected) + "/token"
+            variables[names.ROLE_ARN] = identity.role_arn
+            variables[names.STS_ENDPOINT] = identity.endpoint
+        self.variables |= {prefix + key: value for key, value in variables.items()}
+
 
 def access_for(job: TrainingJob, *, warm_start: bool) -> Access:
     access = Access()
     if job.status.storage and job.run_url:
-        _grant(access, job.status.storage, job.run_url, "keepstep-storage", "")
+        access.grant(job.status.storage, job.run_url, "keepstep-storage", "")
     if warm_start and (source := job.status.warm_start_source):
-        _grant(access, source.storage, source.url, "keepstep-source", names.SOURCE_PREFIX)
+        access.grant(source.storage, source.url, "keepstep-source", names.SOURCE_PREFIX)
         access.variables[names.WARM_START_CHECKPOINT] = source.checkpoint
         access.variables[names.WARM_START_UP_TO] = source.up_to
     return access
-
-
-def _grant(access: Access, storage: Storage, url: str, name: str, prefix: str) -> None:
-    variables = {
-        names.RUN_URL: url,
-        names.STORAGE_ENDPOINT: storage.endpoint,
-        names.STORAGE_REGION: storage.region,
-        names.STORAGE_ADDRESSING: storage.addressing,
-        names.STORAGE_IDENTITY: storage.identity,
-    }
-    if storage.identity and storage.scheme == "az":
-        access.labels |= AZURE_IDENTITY
-    if storage.volume_name:
-        access.mounts.append({"name": storage.volume_name, "mountPath": f"/{name}", "readOnly": bool(prefix)})
-        variables[names.STORAGE_MOUNT] = f"/{name}"
-    # These volumes are optional, since a pod's status does not say which volume it waits for. It does name
-    # a variable's missing Secret, and the agent names a missing CA.
-    if secret := storage.secret_name:
-        keys = {"secret": {"secretName": secret, "optional": True}}
-        variables[names.KEYS_DIR] = access.mount(f"{name}-keys", keys)
-        access.secret_variables += [
-            {"name": prefix + key, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
-            for key in names.SECRET_KEYS[storage.scheme]
-        ]
-    if storage.ca_config_map_name:
-        config_map = {"configMap": {"name": storage.ca_config_map_name, "optional": True}}
-        variables[names.CA_FILE] = access.mount(f"{name}-ca", config_map) + "/ca.crt"
-    if identity := storage.web_identity:
-        token = {"serviceAccountToken": {"audience": identity.audience, "path": "token"}}
-        projected = {"projected": {"sources": [token]}}
-        variables[names.TOKEN_FILE] = access.mount(f"{name}-token", projected) + "/token"
-        variables[names.ROLE_ARN] = identity.role_arn
-        variables[names.STS_ENDPOINT] = identity.endpoint
-    access.variables |= {prefix + key: value for key, value in variables.items()}

@@ -23,7 +23,7 @@ if b" 200 " not in agent.makefile("rb").readline():
 """
 
 _COMPUTE = ("cpu", "memory")
-_DISK = "ephemeral-storage"
+DISK = "ephemeral-storage"
 _REQUESTS = {"cpu": "50m", "memory": "96Mi"}
 _LIMITS = {"cpu": "2", "memory": "512Mi"}
 # No whole core, which the kubelet's static policy would set aside for an agent that mostly waits.
@@ -82,16 +82,16 @@ def _resources(spec: Json, status: Status) -> Json:
         for name in _COMPUTE:
             enough = max(_GUARANTEED[name], requests[name], key=amount_or_zero)
             requests[name] = limits[name] = options.limits.get(name, enough)
-    if size := _staging_size(spec):
-        requests[_DISK] = size
-        limits.pop(_DISK, None)
+    if size := staging_size(spec):
+        requests[DISK] = size
+        limits.pop(DISK, None)
         # The kubelet holds a pod to the sum of its containers' limits, so a first one would cap them all.
-        if _DISK in options.limits or any(_DISK in amounts_of(each, "limits") for each in containers):
-            limits[_DISK] = size
+        if DISK in options.limits or any(DISK in amounts_of(each, "limits") for each in containers):
+            limits[DISK] = size
     return {kind: amounts for kind, amounts in (("requests", requests), ("limits", limits)) if amounts}
 
 
-def _staging_size(spec: Json) -> str | None:
+def staging_size(spec: Json) -> str | None:
     staging: Json = next((each for each in spec.get("volumes", []) if each["name"] == POD_VOLUME), {})
     size = staging.get("emptyDir", {}).get("sizeLimit")
     return str(size) if amount_or_zero(size) else None

@@ -10,7 +10,7 @@ from keepstep.protocol import folder, names
 from keepstep.protocol.frameworks import default_variables, group_variables
 from keepstep.protocol.records import Action, Assignment
 from keepstep.protocol.slot import Slot
-from keepstep_operator.manifests import naming
+from keepstep_operator.manifests import naming, project
 from keepstep_operator.manifests.access import access_for
 from keepstep_operator.manifests.agent import build_agent
 from keepstep_operator.manifests.gang import join_gang
@@ -94,7 +94,8 @@ def _build(job: TrainingJob, slot: Slot, serial: int, peers: Assignment, told: A
 
     shared = {**_pod_variables(job, slot, attempt), names.REPORT_BYTES: _report_bytes(spec)}
     ports = choose_ports(job, slot, serial)
-    _extend_trainer(trainer, job, slot, {**shared, **_identity(job, slot, peers, ports.peer)})
+    of_project = project.extend_trainer(job, spec, trainer)
+    _extend_trainer(trainer, job, slot, {**shared, **_identity(job, slot, peers, ports.peer), **of_project})
     _bypass_proxy(trainer)
     _widen_shared_memory(spec, trainer)
     if has_launcher:
@@ -110,6 +111,7 @@ def _build(job: TrainingJob, slot: Slot, serial: int, peers: Assignment, told: A
     if spec.get("hostNetwork") and (spec.get("dnsPolicy") or "ClusterFirst") == "ClusterFirst":
         spec["dnsPolicy"] = "ClusterFirstWithHostNet"
     access = access_for(job, warm_start=slot != naming.EVALUATOR)
+    project.extend_access(job, spec, access)
     own = {each["name"] for each in spec.get("volumes", [])}
     added = (each for each in _VOLUMES if each["name"] not in own)
     spec["volumes"] = [*spec.get("volumes", []), *added, *access.volumes]

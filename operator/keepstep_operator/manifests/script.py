@@ -22,7 +22,9 @@ def script_hash(job: TrainingJob) -> str:
             volumes = [each for each in spec.get("volumes") or () if "emptyDir" not in each]
             containers = [names.find_trainer(spec["containers"]), *(spec.get("initContainers") or ())]
             scripts[name] = [volumes, *(list(map(each.get, _SCRIPT)) for each in containers)]
-    return digest([scripts, job.spec.parameters])
+    code, inputs = job.spec.code, job.spec.inputs or ()
+    project = [*([code.sha256] if code else ()), *([each.name, each.url] for each in inputs)]
+    return digest([scripts, job.spec.parameters, *project])
 
 
 def passed_parameters(job: TrainingJob) -> Iterator[str]:

@@ -14,6 +14,8 @@ FINAL = frozenset(
         Cause.WARM_START_FAILED,
         Cause.RUN_TAKEN_OVER,
         Cause.STORAGE_UNSAFE,
+        Cause.CODE_UNAVAILABLE,
+        Cause.INPUT_UNAVAILABLE,
         Cause.INVALID_SPEC,
         Cause.START_DEADLINE_EXCEEDED,
         Cause.DEADLINE_EXCEEDED,

@@ -8,6 +8,7 @@ from keepstep.protocol.names import GPU_RESOURCE, MAX_REPLICAS
 from keepstep.protocol.records import MAX_METRIC_NAME
 from keepstep_operator.resource.base import Json, Model, checked_by, rule, rules, unchanging
 from keepstep_operator.resource.pod_template import POD_TEMPLATE_SCHEMA
+from keepstep_operator.resource.project import MAX_INPUTS, Code, Input
 from keepstep_operator.resource.status import Strategy
 from keepstep_operator.resource.storage import RunName, Storage, WarmStart
 
@@ -18,6 +19,8 @@ PARAMETER_NAMES = rule(
     "self.all(name, name.matches('^[a-z][a-z0-9_]{0,62}$'))",
     "names must be lower-case letters, digits and _, starting with a letter",
 )
+
+_BY_NAME: Json = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]}
 
 Scheduler = Literal["Volcano", "Coscheduling"]
 
@@ -240,6 +243,11 @@ class Spec(Model):
             "only TensorFlow has parameter servers: remove them, or spec.framework",
             fieldPath=".roles.ps",
         ),
+        rule(
+            "!has(self.code) || self.launcher == 'Auto'",
+            "needs the launcher, which unpacks it: remove launcher",
+            fieldPath=".code",
+        ),
         *_ELASTIC_RULES,
         *map(_has_the_volume, Roles.model_fields),
     )
@@ -255,6 +263,13 @@ class Spec(Model):
         default={}, max_length=MAX_PARAMETERS, json_schema_extra=rules(PARAMETER_NAMES)
     )
     """Text for the script, as run.parameters and as KEEPSTEP_PARAM_<NAME>. Quote numbers."""
+
+    code: Code | None = None
+    """A snapshot of a project's files, as keepstep submit makes it. Every attempt runs that snapshot."""
+
+    inputs: list[Input] | None = Field(default=None, max_length=MAX_INPUTS, json_schema_extra=_BY_NAME)
+    """Data that is downloaded into each pod before its script starts. A run goes on reading the versions
+    that it first saw."""
 
     objective: JobObjective | None = None
     """What makes a checkpoint the best."""

@@ -17,6 +17,7 @@ from keepstep._core.checkpoint.record import StageRecord
 from keepstep._core.data.source import Batch
 from keepstep._core.errors import RegroupedError
 from keepstep._core.randomness import Purpose
+from keepstep._core.reporting.bar import ProgressBar, is_watched
 from keepstep._core.reporting.history import History
 from keepstep._core.reporting.notes import Notes
 from keepstep._core.reporting.progress import ProgressReporter, describe
@@ -51,6 +52,9 @@ class Epochs:
 
     def __post_init__(self) -> None:
         self._record = self._stage.record
+        self._bar = ProgressBar()
+        self._has_bar = self._arguments.verbose == 1 and self._notes.prints and is_watched()
+        self._epoch_length = self._arguments.steps_per_epoch or self._source.batches
         self._agree()
         self._call = self._traced or self._training_call()
 
@@ -64,6 +68,12 @@ class Epochs:
         self._rescue = stage.rescue(may_share_history=not collective.any(callbacks.own_batch_hooks))
 
     def train(self) -> None:
+        try:
+            self._train()
+        finally:
+            self._bar.clear()
+
+    def _train(self) -> None:
         stage, record = self._stage, self._record
         if self._arguments.validate_first and record.step == 0:
             results = self._validate(None, lambda: None)
@@ -149,8 +159,19 @@ class Epochs:
         stage.count_steps(len(batches), sum(batch.own for batch in batches), logs)
         if record.epoch_ends or any(record.step % each == 0 for each in intervals):
             record.pending_logs = logs
+        if self._has_bar:
+            self._draw_bar(logs)
         self._rescue.regroup_if_alone(stage.snapshot)
         stage.stop_if_voted(votes)
+
+    def _draw_bar(self, logs: Mapping[str, Any]) -> None:
+        """Data of unknown length is taken to be as long as in the epoch before."""
+        record, arguments, length = self._record, self._arguments, self._epoch_length
+        epoch, done = arguments.epoch(record), record.epoch_steps
+        left = max(0, (arguments.epochs - epoch) * length - done) if length else None
+        self._bar.draw(f"Epoch {epoch + 1}/{arguments.epochs}", done, length, record.step, left, logs)
+        if record.epoch_ends:
+            self._epoch_length = done
 
     def _any_stops(self) -> bool:
         """Hooks cannot be undone. If a lost leader's may have logged more, they must be run again."""
@@ -176,6 +197,7 @@ class Epochs:
     def _follow_up(self, logs: dict[str, Any]) -> None:
         """What is due after some steps: validation, the end of an epoch, a line in the log."""
         stage, arguments, record = self._stage, self._arguments, self._record
+        self._bar.clear()
         epoch = arguments.epoch(record)
         amounts = f"trained {record.epoch_records} records in {record.epoch_steps} batches"
         by_steps = arguments.validate_every and record.step % arguments.validate_every == 0

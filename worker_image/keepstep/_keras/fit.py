@@ -61,7 +61,7 @@ class Trainer:
             steps, reducers = arguments.validation_steps, arguments.reducers
             validation = self._evaluator.prepare(model, held_out, steps, reducers)
         per_epoch = arguments.steps_per_epoch or source.batches
-        parameters = {"verbose": int(arguments.verbose), "epochs": arguments.epochs, "steps": per_epoch}
+        parameters = {"verbose": arguments.verbose, "epochs": arguments.epochs, "steps": per_epoch}
         given = None if stages.are_scored else arguments.callbacks
         with Callbacks(given, model, parameters, self._callback_context) as callbacks:
             if callbacks:

@@ -36,7 +36,8 @@ class Arguments:
     data: Data
     batch_size: int | None
     epochs: int
-    verbose: bool
+    # 0 prints nothing, 2 a line for each report, and 1 on a terminal also a bar.
+    verbose: int
     callbacks: Any
     validation_split: float
     validation_data: Any

@@ -13,9 +13,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from keepstep.launcher import memory
-from keepstep.launcher.gpus import GpuCheck, NoGpuError
+from keepstep.launcher.gpus import GpuCheck
 from keepstep.launcher.load import LoadMeter
-from keepstep.launcher.process import LogTail, ProcessGroup, say, start_script
+from keepstep.launcher.preparation import Preparation
+from keepstep.launcher.process import LogTail, ProcessGroup, RefusalError, say, start_script
 from keepstep.launcher.sharing import keep_sharing, share
 from keepstep.launcher.stacks import excerpt, force_dumps
 from keepstep.launcher.standby import StandbyScript
@@ -74,10 +75,11 @@ class Attempt:
         folder: AttemptFolder,
         standby: StandbyScript,
         gpus: GpuCheck,
+        preparation: Preparation,
         terminated: Callable[[], bool],
     ) -> None:
         self._command, self._folder, self._standby = command, folder, standby
-        self._gpus, self._terminated = gpus, terminated
+        self._gpus, self._preparation, self._terminated = gpus, preparation, terminated
         self._assignment = read_assignment() or Assignment(folder.attempt, Action.PREPARE)
         self._tail = LogTail()
         self._stacks = ""
@@ -132,9 +134,11 @@ class Attempt:
         try:
             group = self._start()
         except OSError as error:
-            self._say(f"Cannot run {self._command[0]!r}: {error.strerror}.")
+            what = f"run {self._command[0]!r}" if self._preparation.is_done else "set up the code"
+            self._say(f"Cannot {what}: {error.strerror or error}.")
             return Outcome.FAILED, 127
-        except NoGpuError as error:
+        except RefusalError as error:
+            self._tail = self._preparation.tail
             self._say(str(error))
             error.record(self._folder)
             return Outcome.FAILED, 1
@@ -159,12 +163,14 @@ class Attempt:
         while not self._stop_wanted():
             if crashed := self._standby.crashed:
                 return crashed
-            if (told := self._assignment).action == Action.START:
+            self._preparation.raise_failure()
+            if (told := self._assignment).action == Action.START and self._preparation.is_done:
                 if group := self._standby.release(told):
                     return group
                 if self._store().resumed_step is not None and self._gpus.has_passed():
                     slot = Slot.from_environment()
                     variables = {**_torch_defaults(told, slot), **told.variables_for(slot)}
+                    self._preparation.restore_code()
                     return start_script(self._command, self._folder, variables)
             self._pause()
         return None
@@ -320,7 +326,7 @@ class Attempt:
         self._assignment = read_assignment() or self._assignment
         if self._terminated():
             self._standby.cancel()
-        else:
+        elif self._preparation.is_done:
             self._standby.update(self._assignment, self._folder, running)
 
     def _code(self) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import os
 import subprocess
@@ -11,10 +10,9 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from keepstep.launcher.process import say
-from keepstep.protocol.folder import AttemptFolder, write_record
+from keepstep.launcher.process import RefusalError, say
 from keepstep.protocol.gpus import DRIVER, MOUNTED_DRIVER, Driver, Grant
-from keepstep.protocol.records import Activity, Progress, Refusal
+from keepstep.protocol.records import Refusal
 
 # A driver that takes longer is left to the script, and to hang detection.
 TIMEOUT_SECONDS = 60
@@ -24,14 +22,6 @@ sys.path.insert(0, sys.argv[1])
 from keepstep.protocol.gpus import Driver
 print(Driver.ask().to_json())
 """
-
-
-class NoGpuError(Exception):
-    def record(self, folder: AttemptFolder) -> None:
-        """As the library would have, had the script been started."""
-        progress = Progress(Activity.RAISED, script_refusal=Refusal.NO_GPU, script_refusal_message=str(self))
-        with contextlib.suppress(OSError):  # a full disk, and then the log's tail has it
-            write_record(folder.progress, progress)
 
 
 class GpuCheck:
@@ -52,11 +42,11 @@ class GpuCheck:
             say(self._grant.choice(self._grant.expected))
 
     def has_passed(self) -> bool:
-        """False while the driver is being asked. Raises `NoGpuError` if no script should be started."""
+        """False while the driver is being asked. Raises `RefusalError` if no script should be started."""
         if self._thread.is_alive():
             return False
         if self._refusal:
-            raise NoGpuError(self._refusal)
+            raise RefusalError(self._refusal, Refusal.NO_GPU)
         return True
 
     def _check(self, command: Sequence[str]) -> None:

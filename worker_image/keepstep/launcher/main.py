@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from keepstep.launcher.attempt import Attempt
 from keepstep.launcher.gpus import GpuCheck
+from keepstep.launcher.preparation import Preparation
 from keepstep.launcher.process import say
 from keepstep.launcher.standby import StandbyScript
 from keepstep.protocol import names
@@ -20,9 +21,10 @@ def launch(command: Sequence[str]) -> int:
     signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
     folder = AttemptFolder.from_environment()
     gpus = GpuCheck(command)
-    standby = StandbyScript(command, folder.pod_dir)
+    preparation = Preparation(folder.pod_dir)
+    standby = StandbyScript(command, folder.pod_dir, preparation.restore_code)
     while True:
-        attempt = Attempt(command, folder, standby, gpus, terminated=lambda: bool(signals))
+        attempt = Attempt(command, folder, standby, gpus, preparation, terminated=lambda: bool(signals))
         attempt.run()
         if (successor := attempt.await_successor()) is None:
             standby.cancel()

@@ -14,7 +14,9 @@ from pathlib import Path
 from typing import IO
 
 from keepstep.protocol import names
-from keepstep.protocol.folder import LIBRARY, AttemptFolder
+from keepstep.protocol.folder import LIBRARY, AttemptFolder, write_record
+from keepstep.protocol.project import ProjectFolder
+from keepstep.protocol.records import Activity, Progress
 
 TAIL_BYTES = 64 * 1024
 
@@ -23,6 +25,20 @@ _EXCEPTION = re.compile(r"^(?:\[rank[0-9]+\]: )?([\w.]*(?:Error|Exception)\b.*)"
 
 # By process id, since whichever group looks first reaps for all.
 _unreaped: dict[int, subprocess.Popen[bytes]] = {}
+
+
+class RefusalError(Exception):
+    """No script should be started."""
+
+    def __init__(self, message: str, refusal: str) -> None:
+        super().__init__(message)
+        self._refusal = refusal
+
+    def record(self, folder: AttemptFolder) -> None:
+        """As the library would have, had the script been started."""
+        progress = Progress(Activity.RAISED, script_refusal=self._refusal, script_refusal_message=str(self))
+        with contextlib.suppress(OSError):  # a full disk, and then the log's tail has it
+            write_record(folder.progress, progress)
 
 
 class LogTail:
@@ -58,7 +74,7 @@ class ProcessGroup:
             command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True
         )
         _unreaped[self._child.pid] = self._child
-        self._copier = threading.Thread(target=_copy, args=(self._child.stdout, self.tail), daemon=True)
+        self._copier = threading.Thread(target=copy_output, args=(self._child.stdout, self.tail), daemon=True)
         self._copier.start()
 
     @property
@@ -116,6 +132,7 @@ def start_script(command: Sequence[str], folder: AttemptFolder, variables: Mappi
         **os.environ,
         **variables,
         names.ATTEMPT: str(folder.attempt),
+        names.OUTPUT_DIR: str(ProjectFolder(folder.pod_dir).outputs),
         "PYTHONPATH": os.pathsep.join(filter(None, [library, os.environ.get("PYTHONPATH")])),
     }
     folder.started.touch()
@@ -126,7 +143,7 @@ def say(text: str) -> None:
     _write(sys.stderr.fileno(), f"keepstep: {text}\n".encode(errors="replace"))
 
 
-def _copy(source: IO[bytes], tail: LogTail) -> None:
+def copy_output(source: IO[bytes], tail: LogTail) -> None:
     while chunk := os.read(source.fileno(), 65536):
         tail.add(chunk)
         _write(sys.stdout.fileno(), chunk)

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from keepstep.protocol.folder import AttemptFolder
 from keepstep.protocol.polling import PollBudget
+from keepstep.protocol.project import ProjectFolder
 
 SHARE_SECONDS = 0.5
 
 
 def share(folder: AttemptFolder) -> None:
     """Let the agent read, and remove, all that the script has left for it."""
-    _share(folder.mirrored, *_of_the_library(folder))
+    _share(*_of_the_script(folder), *_of_the_library(folder))
 
 
 def keep_sharing(folder: AttemptFolder, over: threading.Event) -> None:
@@ -24,8 +25,12 @@ def keep_sharing(folder: AttemptFolder, over: threading.Event) -> None:
     while not over.wait(SHARE_SECONDS):
         _share(*_of_the_library(folder))
         if budget.begin():
-            _share(folder.mirrored)
+            _share(*_of_the_script(folder))
             budget.end()
+
+
+def _of_the_script(folder: AttemptFolder) -> tuple[Path, ...]:
+    return folder.mirrored, ProjectFolder(folder.pod_dir).outputs
 
 
 def _of_the_library(folder: AttemptFolder) -> tuple[Path, ...]:

@@ -21,8 +21,8 @@ MEMORY_SECONDS = 0.1
 
 
 class StandbyScript:
-    def __init__(self, command: Sequence[str], pod_dir: Path) -> None:
-        self._command, self._pod_dir = command, pod_dir
+    def __init__(self, command: Sequence[str], pod_dir: Path, restore_code: Callable[[], None]) -> None:
+        self._command, self._pod_dir, self._restore_code = command, pod_dir, restore_code
         self._folder: AttemptFolder | None = None
         self._group: ProcessGroup | None = None
         self._promised: Standby | None = None
@@ -61,7 +61,7 @@ class StandbyScript:
         elif running and not self._waits_for_room and (why := _why_not_beside(running, current)):
             self._postpone(why, running)
         elif not (self._has_failed or (running and self._waits_for_room)):
-            self._start(folder)
+            self._start(folder, is_alone=running is None)
         waits = self._group is None or (self._kept or folder.waiting.exists)()
         promise = Standby(folder.attempt, ready=waits and not self.crashed)
         if promise != self._promised:
@@ -94,8 +94,10 @@ class StandbyScript:
         self._folder = self._promised = None
         self._waits_for_room = self._has_failed = False
 
-    def _start(self, folder: AttemptFolder) -> None:
+    def _start(self, folder: AttemptFolder, *, is_alone: bool) -> None:
         try:
+            if is_alone:
+                self._restore_code()
             folder.waiting.unlink(missing_ok=True)
             self._group = start_script(self._command, folder, {names.STANDBY: "true"})
             self._kept = folder.waiting.exists if self._joins else None

@@ -13,6 +13,7 @@ from typing import Any
 from keepstep.protocol import disk, names
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.clipping import MESSAGE_BYTES, MOST_NOTES, clip, clip_notes, termination_message
+from keepstep.protocol.project import ProjectFolder
 from keepstep.protocol.records import (
     MAX_METRIC_NAME,
     Assignment,
@@ -162,7 +163,7 @@ class AttemptFolder:
         """With what a launcher that has not exited has to say."""
         # Before the rest, which is then no older than the script's end.
         standby, ended = read_record(self.standby, Standby), read_record(self.ended, Report)
-        report = self.report()
+        report = replace(self.report(), preparing=ProjectFolder(self.pod_dir).preparing())
         if standby:
             report = replace(report, successor=standby.attempt, ready=standby.ready)
         if ended:

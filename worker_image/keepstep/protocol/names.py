@@ -51,6 +51,10 @@ WORLD_SIZE = "KEEPSTEP_WORLD_SIZE"
 LEADER_ADDRESS = "KEEPSTEP_LEADER_ADDRESS"
 PARAMETER_PREFIX = "KEEPSTEP_PARAM_"
 CHECKPOINT_DIR = "KEEPSTEP_CHECKPOINT_DIR"
+INPUT_DIR = "KEEPSTEP_INPUT_DIR"
+OUTPUT_DIR = "KEEPSTEP_OUTPUT_DIR"
+# Where the job's code is unpacked.
+CODE_DIR = "KEEPSTEP_CODE_DIR"
 
 # For the library.
 # The job's `spec.framework`. Without it, TensorFlow.
@@ -77,6 +81,11 @@ STANDBY = "KEEPSTEP_STANDBY"
 
 # For the launcher, in bytes.
 MEMORY_LIMIT = "KEEPSTEP_MEMORY_LIMIT"
+# Also for the launcher: a requirements file within the code, and the image that it is installed for.
+REQUIREMENTS = "KEEPSTEP_REQUIREMENTS"
+IMAGE = "KEEPSTEP_IMAGE_NAME"
+# From the launcher to each Python process: the folder with the installed requirements.
+PACKAGES = "KEEPSTEP_PACKAGES"
 
 # For every part in the pod.
 ATTEMPT = "KEEPSTEP_ATTEMPT"
@@ -127,6 +136,15 @@ WARM_START_UP_TO = "KEEPSTEP_WARM_START_UP_TO"
 KEEP_LAST = "KEEPSTEP_KEEP_LAST"
 KEEP_BEST = "KEEPSTEP_KEEP_BEST"
 KEEP_EVERY_STEPS = "KEEPSTEP_KEEP_EVERY_STEPS"
+CODE_SHA256 = "KEEPSTEP_CODE_SHA256"
+# The code's archive, if a ConfigMap brings it and not the store.
+CODE_FILE = "KEEPSTEP_CODE_FILE"
+# The inputs' URLs by their names, as JSON.
+INPUTS = "KEEPSTEP_INPUTS"
+# What the kubelet allows the pod's volume to hold, in bytes.
+DISK_LIMIT = "KEEPSTEP_DISK_LIMIT"
+# The job as JSON, to be kept with its run.
+JOB_RECORD = "KEEPSTEP_JOB_RECORD"
 
 # For the operator, as JSON. The `keepstep` command reads it there to find the runs of deleted jobs.
 DEFAULT_STORAGE = "KEEPSTEP_DEFAULT_STORAGE"
@@ -153,6 +171,11 @@ BUCKET_URLS = (
 def default_run(job: str, uid: str) -> str:
     """The UID keeps a job applied again apart from its namesake."""
     return f"{job}-{uid[:8]}"
+
+
+def input_prefix(number: int) -> str:
+    """Like `SOURCE_PREFIX`, for an input with a storage of its own. They are counted from 0."""
+    return f"INPUT_{number}_"
 
 
 def find_trainer(containers: Sequence[dict[str, Any]]) -> dict[str, Any]:

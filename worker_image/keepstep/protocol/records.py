@@ -285,6 +285,10 @@ class Refusal:
     STORAGE_UNSAFE: Final = "StorageUnsafe"
     NO_GPU: Final = "GpuNotVisible"
     SCRIPT_UNSUPPORTED: Final = "ScriptUnsupported"
+    CODE_UNAVAILABLE: Final = "CodeUnavailable"
+    INPUT_UNAVAILABLE: Final = "InputUnavailable"
+    INPUTS_TOO_LARGE: Final = "InputsTooLarge"
+    REQUIREMENTS_FAILED: Final = "RequirementsFailed"
 
 
 @dataclass(frozen=True)
@@ -381,13 +385,16 @@ class Report(Training, Holdings):
     pending_exit_code: int | None = None
     # Only from `/status`: the `checksum_of` the assignment that has reached the pod.
     assignment_checksum: int | None = None
+    # Likewise: what the pod does before it can start a script, in words that follow its slot's name.
+    preparing: str | None = None
 
     @property
     def milestone(self) -> str:
         """Changes with all that a restart waits for, and not with each step."""
         facts = (self.attempt, self.successor, self.ready, self.resumed_step, self.activity, self.outcome)
         settled = self.stored and self.outcome is not None
-        return f"{zlib.crc32(repr((*facts, settled, self.first_step_time is None)).encode()):08x}"
+        waits = (self.first_step_time is None, *["preparing"] * bool(self.preparing))
+        return f"{zlib.crc32(repr((*facts, settled, *waits)).encode()):08x}"
 
 
 def checksum_of(assignment: str) -> int:

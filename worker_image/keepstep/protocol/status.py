@@ -51,6 +51,10 @@ class Cause(_Word):
     STORAGE_UNSAFE = "StorageUnsafe"
     INVALID_SPEC = "InvalidSpec"
     NO_GPU = "GpuNotVisible"
+    CODE_UNAVAILABLE = "CodeUnavailable"
+    INPUT_UNAVAILABLE = "InputUnavailable"
+    INPUTS_TOO_LARGE = "InputsTooLarge"
+    REQUIREMENTS_FAILED = "RequirementsFailed"
     START_DEADLINE_EXCEEDED = "StartDeadlineExceeded"
     DEADLINE_EXCEEDED = "DeadlineExceeded"
 
@@ -77,6 +81,7 @@ class Reason(_Word):
     CREATION_REFUSED = "CreationRefused"
     RECONCILE_ERROR = "ReconcileError"
     STARTING = "Starting"
+    PREPARING = "Preparing"
     STOPPING = "Stopping"
     HANDING_OVER = "HandingOver"
     REPLACING = "Replacing"

@@ -4,13 +4,16 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
+from keepstep.protocol import names
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep_agent.checkpoints.outbox import discard
 from keepstep_agent.checkpoints.outputs import Outputs
 from keepstep_agent.config import Config
 from keepstep_agent.plain_scripts.restored import place
+from keepstep_agent.project.outputs import OutputFiles
 from keepstep_agent.status import Status, Task
 from keepstep_agent.storage.catalog import Catalog, Contents
+from keepstep_agent.storage.claims import highest_writer
 from keepstep_agent.storage.errors import UnsoundError
 from keepstep_agent.storage.layout import score_path
 from keepstep_agent.storage.manifest import Manifest
@@ -28,7 +31,7 @@ logger = logging.getLogger(__name__)
 class EvaluatorSync:
     def __init__(self, config: Config, status: Status, store: Store) -> None:
         self._folder, self._status, self._store = status.folder, status, store
-        self._outputs = Outputs(config, status, store)
+        self._outputs, self._files = Outputs(config, status, store), OutputFiles(status, store)
         self._catalog = Catalog(store, config.objective)
         self._handled: set[CheckpointId] = set()
         self._placed: list[set[Path]] = []
@@ -48,6 +51,7 @@ class EvaluatorSync:
             discard(self._folder.inbox / str(checkpoint))
         self._outputs.store_stacks()
         if ended and self._status.now.pending:
+            self._files.store(highest_writer(self._store), names.EVALUATOR, is_last=True)
             self._outputs.store_log()
         self._status.update(resumed_step=0, pending=not ended)
         if ended:

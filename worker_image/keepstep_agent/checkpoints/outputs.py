@@ -66,7 +66,7 @@ class Outputs:
         self._status.record_output(Output.STACKS, folder)
 
     def store_log(self) -> None:
-        if path := self._store_log_after(Outcome.FAILED, Outcome.PEER_LOST):
+        if path := self._store_log_after(Outcome.FAILED, Outcome.PEER_LOST, Outcome.FINISHED):
             self._status.record_output(Output.LOG, path)
 
     def offer_log(self, *, seconds: float) -> None:

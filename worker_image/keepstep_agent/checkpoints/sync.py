@@ -16,6 +16,7 @@ from keepstep_agent.config import Config
 from keepstep_agent.plain_scripts.gathering import Gatherer
 from keepstep_agent.plain_scripts.mirror import Mirror
 from keepstep_agent.plain_scripts.sending import Sender
+from keepstep_agent.project.outputs import OutputFiles
 from keepstep_agent.status import POLL_SECONDS, Status, Task
 from keepstep_agent.storage.store import Store
 
@@ -31,7 +32,7 @@ class TrainerSync:
         self._outbox, self._mirror = Outbox(status), Mirror(status)
         self._restorer = Restorer(config, status, store, self._mirror)
         self._committer = Committer(config, status, store, self._outbox)
-        self._outputs = Outputs(config, status, store)
+        self._outputs, self._files = Outputs(config, status, store), OutputFiles(status, store)
         self._store, self._has_launcher = store, config.has_launcher
         self._has_read_ranking = False
         # The script has ended, and all that it left is in the outbox.
@@ -39,7 +40,7 @@ class TrainerSync:
         if status.now.resumed_step is not None:
             status.update(pending=True)
         # One may wait for the store, so another looks after the pod's disk.
-        self.tasks: list[Task] = [self._use_store, self._watch_folder]
+        self.tasks: list[Task] = [self._use_store, self._watch_folder, self._files.look]
 
     def _use_store(self) -> float:
         status = self._status
@@ -61,6 +62,7 @@ class TrainerSync:
         self._exchange_parts(is_last=is_last_round)
         if is_last_round and status.now.pending:
             self._outputs.store_events(now=True)
+            self._files.store(status.now.writer, str(status.now.rank), is_last=True)
             self._outputs.store_log()
             status.record_error(None)
             self._outputs.offer_log(seconds=0 if status.has_successor else LOG_SECONDS)

@@ -23,6 +23,10 @@ class MissingError(Exception):
     """The store says that there is no such object."""
 
 
+class ReplacedError(Exception):
+    """The store says that it no longer has the object as it was."""
+
+
 class UnsoundError(Exception):
     """The store answered, and a committed checkpoint is not what its manifest says."""
 

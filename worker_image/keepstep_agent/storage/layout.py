@@ -4,6 +4,7 @@ from keepstep.protocol.checkpoint_id import CheckpointId
 
 CHECKPOINTS = "checkpoints"
 MODELS = "models"
+LOGS = "logs"
 # What the pods of a plain script hand to their leader. An attempt that has ended leaves an empty mark.
 PARTS = "parts"
 SCORES = "scores"
@@ -11,6 +12,16 @@ WRITERS = "writers"
 # These two have a folder for each writer.
 STACKS = "stacks"
 TENSORBOARD = "tensorboard"
+# It has a folder for each writer, and in that one for each pod's rank.
+OUTPUTS = "outputs"
+# Which objects each input was, and what each job was. The latter is kept only of jobs with `spec.code`.
+INPUTS = "inputs"
+JOBS = "jobs"
+CODE = "code"
+CACHE = "cache"
+
+# Beside a namespace's runs, with a `CODE` and a `CACHE` for all of them. No run's name can begin so.
+SHARED = "_shared"
 
 
 def score_path(checkpoint: CheckpointId) -> str:
@@ -19,4 +30,16 @@ def score_path(checkpoint: CheckpointId) -> str:
 
 def logs_folder(job_uid: str) -> str:
     """It holds files such as worker-0-3.log, for a slot and an attempt."""
-    return f"logs/{job_uid[:8]}"
+    return f"{LOGS}/{job_uid[:8]}"
+
+
+def code_path(sha256: str) -> str:
+    return f"{CODE}/{sha256}.tar.gz"
+
+
+def job_path(job_uid: str) -> str:
+    return f"{JOBS}/{job_uid[:8]}.json"
+
+
+def shared_beside(run_url: str) -> str:
+    return f"{run_url.rpartition('/')[0]}/{SHARED}"

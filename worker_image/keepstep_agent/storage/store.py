@@ -2,11 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from keepstep_agent.storage.errors import MissingError
 
 CHUNK_BYTES = 1 << 20
+
+
+class StoredObject(NamedTuple):
+    path: str
+    size: int
+    # It changes with the content: an ETag, or Google's generation.
+    version: str
 
 
 class Store(ABC):
@@ -19,6 +26,10 @@ class Store(ABC):
     @abstractmethod
     def stream(self, path: str) -> Iterator[bytes]:
         """Raises `MissingError` if the store says that there is no such object."""
+
+    @abstractmethod
+    def objects(self, folder: str) -> Iterator[StoredObject]:
+        """All that a folder holds, at any depth."""
 
     @abstractmethod
     def upload(self, path: str, source: BinaryIO, size: int) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -106,15 +106,17 @@ def restore(
         for file in manifest.files:
             (draft / file.path).parent.mkdir(parents=True, exist_ok=True)
             with (draft / file.path).open("wb") as output:
-                for chunk in _verified(store, manifest.folder_of_files(folder), file, progress):
-                    output.writelines(
-                        chunk[at : at + WRITE_BYTES] for at in range(0, len(chunk), WRITE_BYTES)
-                    )
+                write(output, _verified(store, manifest.folder_of_files(folder), file, progress))
             if file.mtime is not None:
                 os.utime(draft / file.path, (file.mtime, file.mtime))
         draft.rename(target)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def write(output: BinaryIO, chunks: Iterable[bytes]) -> None:
+    for chunk in chunks:
+        output.writelines(chunk[at : at + WRITE_BYTES] for at in range(0, len(chunk), WRITE_BYTES))
 
 
 def verify(store: Store, folder: str, manifest: Manifest, progress: Progress = lambda _: None) -> None:

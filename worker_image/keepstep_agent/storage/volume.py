@@ -1,6 +1,7 @@
 """One run's folder on a mounted volume, laid out as in a bucket."""
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
@@ -10,8 +11,11 @@ from typing import BinaryIO
 from urllib.parse import urlsplit
 
 from keepstep_agent.storage.errors import MissingError, StoreError
+from keepstep_agent.storage.files import list_files
 from keepstep_agent.storage.location import Location
-from keepstep_agent.storage.store import CHUNK_BYTES, Store
+from keepstep_agent.storage.store import CHUNK_BYTES, Store, StoredObject
+
+_DRAFT = re.compile(r"(^|/)\.[0-9a-f]{32}$")
 
 
 class VolumeStore(Store):
@@ -26,6 +30,12 @@ class VolumeStore(Store):
                 return sorted(name for name in os.listdir(target) if not name.startswith("."))
             except FileNotFoundError:
                 return []
+
+    def objects(self, folder: str) -> Iterator[StoredObject]:
+        with self._asking("list", folder) as target, suppress(FileNotFoundError):
+            for path, about in list_files(target, changing=True).items():
+                if not _DRAFT.search(path):
+                    yield StoredObject(f"{folder}/{path}".lstrip("/"), about.st_size, str(about.st_mtime_ns))
 
     def stream(self, path: str) -> Iterator[bytes]:
         with self._asking("read", path) as target:

@@ -17,8 +17,11 @@ from keepstep_operator.resource.job import TrainingJob
 from keepstep_operator.resource.status import Attempt
 
 KILLED_CODE = 128 + signal.SIGKILL
-_REFUSALS = (Cause.CANNOT_RESUME, Cause.WARM_START_FAILED, Cause.RUN_TAKEN_OVER, Cause.STORAGE_UNSAFE)
-_SCRIPT_REFUSALS = (*_REFUSALS, Cause.NO_GPU)
+_REFUSALS = (
+    *(Cause.CANNOT_RESUME, Cause.WARM_START_FAILED, Cause.RUN_TAKEN_OVER, Cause.STORAGE_UNSAFE),
+    *(Cause.CODE_UNAVAILABLE, Cause.INPUT_UNAVAILABLE, Cause.INPUTS_TOO_LARGE),
+)
+_SCRIPT_REFUSALS = (*_REFUSALS, Cause.NO_GPU, Cause.REQUIREMENTS_FAILED)
 
 _DISRUPTIONS = {
     "EvictionByEvictionAPI": (Cause.EVICTED, "was evicted"),
@@ -78,11 +81,29 @@ def why_not_elastic(job: TrainingJob) -> Ending | None:
     return Ending(Cause.INVALID_SPEC, f"minReplicas {why}")
 
 
+def why_no_project(job: TrainingJob) -> Ending | None:
+    """Likewise, for its code and its inputs."""
+    code, storage = job.spec.code, job.status.storage
+    roles = (role for _, role in job.spec.roles if role)
+    if code and not all(runs_launcher(job, role.template["spec"]) for role in roles):
+        why = "code needs the launcher, which unpacks it: give each trainer's container a command"
+    elif storage is None and (job.spec.inputs or (code and not code.config_map_name)):
+        why = f"{'inputs need' if job.spec.inputs else 'code needs'} storage: set spec.checkpoints.storage"
+    else:
+        ways = ((each, each.storage or storage) for each in job.spec.inputs or ())
+        astray = next((each for each, way in ways if way and not each.url.startswith(f"{way.scheme}:")), None)
+        if astray is None:
+            return None
+        why = f"The input {astray.name} is in another kind of store than its storage: set inputs[].storage"
+    return Ending(Cause.INVALID_SPEC, why)
+
+
 def refusal_of(pod: Pod, report: Report | None) -> Ending | None:
     """An agent's word that the attempt must end. Without a launcher, its trainer would not."""
     if report is None or report.refusal is None or report.refusal not in _REFUSALS:
         return None
-    return Ending(Cause(report.refusal), (report.storage_error or report.refusal).rstrip("."), pod.name)
+    cause, message = Cause(report.refusal), (report.storage_error or report.refusal).rstrip(".")
+    return Ending(cause, message, pod.name, final=cause == Cause.INPUTS_TOO_LARGE)
 
 
 def _script_refusal(pod: Pod, report: Report | None) -> tuple[Cause, str] | None:
@@ -90,7 +111,8 @@ def _script_refusal(pod: Pod, report: Report | None) -> tuple[Cause, str] | None
     if report is None or not report.script_refusal:
         return None
     cause = Cause(report.script_refusal) if report.script_refusal in _SCRIPT_REFUSALS else Cause.ERROR
-    if cause == Cause.NO_GPU and _loss(pod):  # a node that is going away may have lost its driver
+    # A node that is going away may have lost its driver, or its network.
+    if cause in (Cause.NO_GPU, Cause.REQUIREMENTS_FAILED) and _loss(pod):
         return None
     where = f" on node {pod.node}" if cause == Cause.NO_GPU and pod.node else ""
     return cause, f"{where}: {(report.script_refusal_message or report.script_refusal).rstrip('.')}"

@@ -80,6 +80,13 @@ class Observed:
             return Remark(pod.waiting.reason, f"{answer} ({said.message}). {pod.waiting.message}")
         return pod.waiting or self.warnings.get(pod.uid)
 
+    def preparation_of(self, pod: Pod) -> str | None:
+        """What it must finish before it can start a script, such as a download."""
+        if report := self.live_reports.get(pod.uid):
+            return report.preparing
+        may_prepare = (self.job.spec.code or self.job.spec.inputs) and pod.trainer_running
+        return "is starting" if may_prepare and pod.uid in self.unasked else None
+
     def expects_node(self, pods: Iterable[Pod], now: datetime) -> bool:
         """Whether an autoscaler, or the scheduler by preempting, is making room for one of the pods."""
         return any(

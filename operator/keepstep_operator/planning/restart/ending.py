@@ -7,7 +7,7 @@ from keepstep_operator.manifests.kueue import queue_of
 from keepstep_operator.manifests.naming import spec_hash
 from keepstep_operator.planning.decision import Decision, Event
 from keepstep_operator.planning.lifecycle import deadlines, finishing, suspension
-from keepstep_operator.planning.lifecycle.endings import Ending, why_not_elastic
+from keepstep_operator.planning.lifecycle.endings import Ending, why_no_project, why_not_elastic
 from keepstep_operator.planning.observed.snapshot import Observed
 from keepstep_operator.planning.restart import attempts, first_cause, handover, newcomers, pod_reuse
 from keepstep_operator.planning.restart.machine import State
@@ -39,7 +39,7 @@ def end_before_start(job: TrainingJob, observed: Observed, decision: Decision, n
         return target
     if job.status.attempts[-1].queue != queue_of(job):
         return restart(job, Ending(Cause.SPEC_CHANGED, "The job's labels for Kueue changed"), decision, now)
-    if fault := why_not_elastic(job) or newcomers.hopeless_fault(job, observed, now):
+    if fault := why_not_elastic(job) or why_no_project(job) or newcomers.hopeless_fault(job, observed, now):
         return restart(job, fault, decision, now)
     if isinstance(verdict := first_cause.judge(job, observed, now), Ending):
         return restart_keeping_pods(job, verdict, observed, decision, now)

@@ -51,7 +51,8 @@ def judge(job: TrainingJob, observed: Observed, now: datetime) -> Ending | Undec
     pods = {slot: _as_heard(pod, observed) for slot, pod in members.items() if str(slot) not in done}
     reports = [(pod, observed.report_of(pod)) for pod in pods.values()]
     if refusal := next(filter(None, (refusal_of(*each) for each in reports)), None):
-        return refusal
+        # A job that has trained may only have met a node with a small disk.
+        return replace(refusal, final=refusal.final and not _has_trained(job))
     endings = [
         ending
         for pod, report in reports

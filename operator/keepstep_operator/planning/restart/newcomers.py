@@ -17,7 +17,7 @@ from keepstep_operator.manifests.pod import build_newcomers, build_service
 from keepstep_operator.planning.decision import Decision, Event
 from keepstep_operator.planning.lifecycle import warm_start
 from keepstep_operator.planning.lifecycle.backoff import LONGEST_SECONDS
-from keepstep_operator.planning.lifecycle.endings import Ending, ending_of, find_clash
+from keepstep_operator.planning.lifecycle.endings import Ending, ending_of, find_clash, refusal_of
 from keepstep_operator.planning.observed.pods import Pod
 from keepstep_operator.planning.observed.snapshot import Observed
 from keepstep_operator.planning.reasons import PREEMPTIONS
@@ -85,7 +85,12 @@ def hopeless_fault(job: TrainingJob, observed: Observed, now: datetime) -> Endin
 
 def _sound(job: TrainingJob, observed: Observed) -> list[Pod]:
     pods = observed.newcomers_of(job).values()
-    return [pod for pod in pods if not (pod.disruption or ending_of(pod, observed.report_of(pod)))]
+    return [pod for pod in pods if not (pod.disruption or _own_ending(pod, observed))]
+
+
+def _own_ending(pod: Pod, observed: Observed) -> Ending | None:
+    report = observed.report_of(pod)
+    return refusal_of(pod, report) or ending_of(pod, report)
 
 
 def _joins(job: TrainingJob) -> bool:
@@ -97,7 +102,15 @@ def _joins(job: TrainingJob) -> bool:
 def _is_ready(job: TrainingJob, pod: Pod, observed: Observed) -> bool:
     report = observed.live_reports.get(pod.uid)
     is_warm = report and report.successor == job.status.next_attempt and report.ready and not report.outcome
-    return bool(pod.ip and pod.trainer_running and (is_warm or not _joins(job)))
+    return bool(pod.ip and _is_prepared(pod, observed) and (is_warm or not _joins(job)))
+
+
+def _is_prepared(pod: Pod, observed: Observed) -> bool:
+    return pod.trainer_running and not observed.preparation_of(pod)
+
+
+def _warms_up(job: TrainingJob, pod: Pod, observed: Observed) -> bool:
+    return _is_prepared(pod, observed) and _joins(job) and not _is_ready(job, pod, observed)
 
 
 def _member_indexes(job: TrainingJob, observed: Observed) -> set[int]:
@@ -107,7 +120,7 @@ def _member_indexes(job: TrainingJob, observed: Observed) -> set[int]:
 
 
 def _ending(job: TrainingJob, each: Newcomer, pod: Pod, observed: Observed, now: datetime) -> Ending | None:
-    if ending := ending_of(pod, observed.report_of(pod)):
+    if ending := _own_ending(pod, observed):
         return ending
     if each.warm_up_time and now >= each.warm_up_time + LONGEST_WARM_UP:
         minutes = LONGEST_WARM_UP.seconds // 60
@@ -120,7 +133,7 @@ def _replace_lost(job: TrainingJob, observed: Observed, decision: Decision, now:
     pods = observed.newcomers_of(job)
     for each in (each for each in job.status.newcomers if each.pod in pods):
         pod = pods[each.pod]
-        if not (pod.trainer_running and _joins(job)) or _is_ready(job, pod, observed):
+        if not _warms_up(job, pod, observed):
             each.warm_up_time = None
         if (ending := _ending(job, each, pod, observed, now)) and _replace(job, each, ending, now):
             message = f"A newcomer cannot run, and is replaced: {each.message}."
@@ -175,7 +188,7 @@ def _tell(job: TrainingJob, observed: Observed, decision: Decision, now: datetim
             continue
         if pod.assignment != (wanted := _assignment(job, pod.attempt)):
             decision.assign.append((pod, wanted))
-        if pod.trainer_running and not _is_ready(job, pod, observed) and _joins(job):
+        if _warms_up(job, pod, observed):
             each.warm_up_time = each.warm_up_time or now.replace(microsecond=0)
             decision.wake_by(each.warm_up_time + LONGEST_WARM_UP)
 

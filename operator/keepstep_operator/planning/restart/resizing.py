@@ -57,6 +57,8 @@ def awaited_members(job: TrainingJob, observed: Observed, decision: Decision, no
         return STARTING if _gathers(job, observed, decision, now, expected=_replaced(job) > size) else None
     job.elastic.gather_until = None
     why = why_missing(job, observed)
+    if why.reason == Reason.PREPARING:
+        return why
     if why.reason == Reason.JOINING or size + len(newcomers.on_their_way(job, observed)) >= fewest:
         return STARTING
     return Remark(why.reason, f"Only {size} of the {fewest} workers that it needs can run. {why.message}")

@@ -64,6 +64,8 @@ def late_pod(job: TrainingJob, observed: Observed, decision: Decision, now: date
         return queued
     # Without a launcher, the agent's probe holds the trainer back until after the start.
     late = [pod for pod in pods if not pod.ip or (pod.has_launcher and not pod.trainer_running)]
+    # The others' scripts would time out while they waited for it.
+    late += filter(observed.preparation_of, pods)
     return why_late(min(late, key=lambda pod: not observed.obstacle_of(pod)), observed) if late else None
 
 

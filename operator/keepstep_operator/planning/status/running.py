@@ -47,6 +47,8 @@ def judge_running(job: TrainingJob, observed: Observed, decision: Decision, now:
         return Remark(Reason.STARTED, f"{job.leader} has finished, and {late[0].slot} has not.")
     for pod in (each for each in pods.values() if each.exit is None):
         report = observed.report_of(pod)
+        if report and report.preparing:
+            return why_late(pod, observed)
         if report and report.resumed_step is None:
             message = report.storage_error or "The workers are looking for a checkpoint."
             return Remark(Reason.RESTORING, message + _why_held_back(pod))
@@ -67,6 +69,9 @@ def why_late(pod: Pod, observed: Observed) -> Remark:
         # Any scheduler or runtime may have chosen that word, and it must not pass for a state of ours.
         is_ours = obstacle.reason in (*BACKS_OFF, Reason.STOPPING)
         return Remark(Reason.STARTING if is_ours else obstacle.reason, f"{pod.slot}: {obstacle.message}")
+    if preparation := observed.preparation_of(pod):
+        trouble = (report := observed.report_of(pod)) and report.storage_error
+        return Remark(Reason.PREPARING, f"{pod.slot} {preparation}. {trouble or ''}".rstrip())
     return Remark(STARTING.reason, STARTING.message + _why_held_back(pod))
 
 

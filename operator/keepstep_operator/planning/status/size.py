@@ -62,6 +62,8 @@ def why_missing(job: TrainingJob, observed: Observed) -> Remark:
         return why_late(pod, observed)
     if observed.refusal and len(pods) < len(elastic.newcomers):
         return Remark(Reason.CREATION_REFUSED, observed.refusal)
+    if pod := next(filter(observed.preparation_of, pods.values()), None):
+        return why_late(pod, observed)
     if elastic.room_made and elastic.room_made.workers:
         return Remark(Reason.LETTING_GO, "The job makes room for another elastic job.")
     if not elastic.newcomers and elastic.shards and elastic.shards < job.spec.roles.worker.replicas:

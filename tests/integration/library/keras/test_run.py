@@ -1,6 +1,8 @@
 """One process: stages, and what is refused."""
 
 import math
+import re
+import sys
 
 import keras
 import numpy as np
@@ -9,6 +11,7 @@ import tensorflow as tf
 from keras.callbacks import BackupAndRestore
 from keras.optimizers import SGD
 
+from keepstep._core.reporting import bar
 from keepstep.protocol.folder import saved_checkpoints
 
 X = np.arange(20.0).reshape(10, 2)
@@ -163,3 +166,23 @@ def test_as_in_keras_a_batch_size_beside_a_dataset_is_ignored(restart):
     run = restart()
     history = run.fit(compiled(), DATASET, batch_size=1, verbose=0, export=False)
     assert history.params["steps"] == len(DATASET) < len(X)
+
+
+@pytest.mark.parametrize(
+    ("verbose", "is_terminal", "has_bar", "lines"),
+    [("auto", True, True, 2), (2, True, False, 2), (0, True, False, 0), (1, False, False, 2)],
+)
+def test_fit_draws_a_bar_only_on_a_terminal(
+    restart, capsys, monkeypatch, verbose, is_terminal, has_bar, lines
+):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
+    monkeypatch.setattr(bar, "DRAW_SECONDS", 0)
+    each_batch = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: None)
+    restart().fit(compiled(SGD(1e-4)), X, X, 2, 2, verbose, [each_batch], export=False)
+    printed = capsys.readouterr().out
+    assert ("\r" in printed, bool(re.search(r"2/2 \[={8} {12}\] 2/5 - 0:0\d left - .*loss", printed))) == (
+        has_bar,
+    ) * 2
+    # What a terminal is left with.
+    left = [line.rpartition("\r")[2].partition(" - ")[0] for line in printed.split("\n")]
+    assert left == [*["Epoch 1/2", "Epoch 2/2"][:lines], ""]

@@ -1,96 +1,150 @@
-"""What `submit` ships, and what it refuses."""
-
-import base64
+"""From flags and a project's defaults to a job or a sweep."""
 
 import pytest
 
 from keepstep_client.errors import KeepstepError
-from keepstep_client.submit.code import collect
-from keepstep_client.submit.submission import Submission, manifests
+from keepstep_client.submit.submission import SweepSubmission
+
+DEFAULTS = """
+image = "tf"
+module = "net.train"
+arguments = ["--data", "/inputs/data"]
+workers = 4
+min_workers = 2
+objective = "accuracy"
+maximize = true
+toleration = ["spot"]
+over = {rate = [0.1, 0.2]}
+node-selector = {"example.com/spot" = true, zone = "a"}
+"""
 
 
-@pytest.fixture
-def folder(tmp_path):
-    def fill(files):
-        for name, content in files.items():
-            (path := tmp_path / "My Project" / name).parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tmp_path / "My Project"
-
-    return fill
+def pod_of(job):
+    return job["spec"]["roles"]["worker"]["template"]["spec"]
 
 
-def test_a_folder_arrives_byte_for_byte_without_its_hidden_files(folder):
-    wanted = {"train.py": b"1\r\n", "a/b.py": b"2", "a_b.py": b"3", "größe 1.bin": b"\xff\0", "a/empty": b""}
-    private = {".env": "KEY", "a/.git/config": "", "__pycache__/x.pyc": "", "venv/pyvenv.cfg": ""}
-    config_map, job = manifests(Submission(folder(wanted | private), "tf"), None)
-    stored = {key: text.encode() for key, text in config_map["data"].items()}
-    stored |= {key: base64.b64decode(text) for key, text in config_map["binaryData"].items()}
-    volume = job["spec"]["roles"]["worker"]["template"]["spec"]["volumes"][1]["configMap"]
-    assert {each["path"]: stored.pop(each["key"]) for each in volume["items"]} == wanted
-    assert (stored, job["metadata"]["name"]) == ({}, "my-project")
+def test_a_projects_defaults_are_added_to_and_overridden(folder, manifests):
+    root = folder({"keepstep.toml": DEFAULTS, "src/net/train.py": "", "other.py": ""})
+    usual = manifests(root, image=None)[1]
+    assert usual["metadata"]["name"] == "my-project"
+    assert usual["spec"]["roles"]["worker"].items() >= {"replicas": 4, "minReplicas": 2}.items()
+    assert usual["spec"]["objective"] == {"metric": "accuracy", "goal": "Maximize"}
+    changes = {"workers": 1, "min_workers": 1, "node_selector": {"zone": "b"}, "tolerations": ["gpu"]}
+    job = manifests(root, "--fast", script="other.py", objective="loss", **changes)[1]
+    assert (job["spec"]["roles"]["worker"]["replicas"], job["spec"]["objective"]["goal"]) == (1, "Minimize")
+    assert pod_of(job)["containers"][0]["command"] == [
+        "python3",
+        "other.py",
+        "--data",
+        "/inputs/data",
+        "--fast",
+    ]
+    assert pod_of(job)["nodeSelector"] == {"example.com/spot": "true", "zone": "b"}
+    assert [each["key"] for each in pod_of(job)["tolerations"]] == ["spot", "gpu"]
+    alone = manifests(root, "--fast", only_arguments=True)[1]
+    assert pod_of(alone)["containers"][0]["command"] == ["python3", "-m", "net.train", "--fast"]
 
 
-def test_a_script_brings_the_modules_that_it_imports_and_nothing_else(folder):
-    files = {
-        "train.py": "import os, data\nfrom nets.deep import build\nimport bare.inner.most",
-        "bare/inner/most.py": "",
-        "data.py": "def f():\n    import paths, train",
-        "paths.py": "",
-        "nets/__init__.py": "",
-        "nets/deep.py": "",
+def test_placement_needs_no_yaml(folder, manifests):
+    options = {
+        "tolerations": ["example.com/spot=true:NoSchedule", "gpu:NoExecute"],
+        "volumes": ["data:/data:ro", "data:/scratch", "secret/ssh:/ssh"],
+        "secrets": ["wandb", "HF_TOKEN=hub/token"],
+        "pull_secret": "a,b",
+        "priority_class": "low",
+        "service_account": "trainer",
+        "disk": "1Ti",
     }
-    assert set(
-        collect(folder(files | {"other.py": "", "keys.json": "", "bare/data.npy": ""}) / "train.py").files
-    ) == set(files)
+    pod = pod_of(manifests(folder({"a.py": ""}), **options)[1])
+    assert pod["tolerations"] == [
+        {"key": "example.com/spot", "operator": "Equal", "value": "true", "effect": "NoSchedule"},
+        {"key": "gpu", "operator": "Exists", "effect": "NoExecute"},
+    ]
+    assert pod["volumes"] == [
+        {"name": "volume-0", "persistentVolumeClaim": {"claimName": "data"}},
+        {"name": "volume-1", "secret": {"secretName": "ssh"}},
+        {"name": "keepstep-pod", "emptyDir": {"sizeLimit": "1Ti"}},
+    ]
+    (trainer,) = pod["containers"]
+    assert [tuple(each.values()) for each in trainer["volumeMounts"]] == [
+        *(("volume-0", "/data", True), ("volume-0", "/scratch"), ("volume-1", "/ssh"))
+    ]
+    assert trainer["envFrom"] == [{"secretRef": {"name": "wandb"}}]
+    assert trainer["env"] == [
+        {"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": {"name": "hub", "key": "token"}}}
+    ]
+    assert (pod["priorityClassName"], pod["serviceAccountName"]) == ("low", "trainer")
+    assert pod["imagePullSecrets"] == [{"name": "a"}, {"name": "b"}]
 
 
-def test_of_a_folder_that_is_no_package_only_what_is_imported_goes_along(folder):
-    files = {
-        "train.py": "import wandb\nfrom lib.nets import deep",
-        "lib/nets/deep.py": "from . import blocks\nfrom ..tools import seed\nfrom .... import beyond",
-        "lib/nets/blocks.py": "",
-        "lib/tools.py": "",
+def test_arguments_and_variables_stay_text_but_for_the_jobs_parameters(folder, manifests):
+    arguments = ("$(HOME)", "a b; c", "--lr=$(KEEPSTEP_PARAM_LR)", "$(KEEPSTEP_PARAM_OTHER)")
+    with pytest.warns(match="no parameter other"):
+        job = manifests(folder({"-a.py": ""}), *arguments, env={"A": "$$"}, parameters={"lr": 1})[1]
+    (trainer,) = pod_of(job)["containers"]
+    assert trainer["command"] == [
+        *("python3", "./-a.py", "$$(HOME)", "a b; c", "--lr=$(KEEPSTEP_PARAM_LR)", "$$(KEEPSTEP_PARAM_OTHER)")
+    ]
+    assert trainer["env"] == [{"name": "A", "value": "$$$$"}]
+
+
+def test_a_sweep_hands_its_values_to_flags(folder, manifests):
+    over = {
+        "--learning-rate": "log:1e-5:0.1",
+        "-b": "integer:8:64:8",
+        "optimizer": "adam, sgd",
+        "seed": range(2),
     }
-    root = folder(files | {"wandb/run-1/train.py": "", "lib/nets/unused.py": "", "beyond.py": ""})
-    (root / "wandb/latest.py").symlink_to("nowhere")
-    assert set(collect(root / "train.py").files) == set(files)
+    sweep = manifests(folder({"a.py": ""}), kind=SweepSubmission, over=over, objective="loss", trials=9)[1][
+        "spec"
+    ]
+    assert (sweep["method"], sweep["maxTrials"], sweep["objective"]["metric"]) == ("Random", 9, "loss")
+    assert sweep["space"] == {
+        "learning_rate": {"log": {"min": 1e-5, "max": 0.1}},
+        "b": {"integer": {"min": 8, "max": 64, "step": 8}},
+        "optimizer": {"values": ["adam", "sgd"]},
+        "seed": {"values": ["0", "1"]},
+    }
+    flags = pod_of(sweep["template"])["containers"][0]["command"][2:]
+    assert flags == ["--learning-rate=$(KEEPSTEP_PARAM_LEARNING_RATE)", "-b$(KEEPSTEP_PARAM_B)"]
 
 
-def test_only_a_job_with_a_least_size_is_elastic(folder):
-    def worker(**sizes):
-        return manifests(Submission(folder({"a.py": ""}), "tf", **sizes), None)[1]["spec"]["roles"]["worker"]
-
-    assert worker(workers=8, min_workers=2).items() >= {"replicas": 8, "minReplicas": 2}.items()
-    assert "minReplicas" not in worker(workers=8)
-
-
-def test_arguments_and_variables_stay_text(folder):
-    submission = Submission(folder({"-a.py": ""}), "tf", ["$(HOME)", "a b; c"], env={"A": "$$"}, gpus=2)
-    worker = manifests(submission, None)[1]["spec"]["roles"]["worker"]
-    (trainer,) = worker["template"]["spec"]["containers"]
-    assert trainer["command"] == ["python3", "./-a.py", "$$(HOME)", "a b; c"]
-    assert (trainer["env"], worker["gpus"]) == ([{"name": "A", "value": "$$$$"}], 2)
+def searching(values):
+    return {"kind": SweepSubmission, "objective": "loss", "over": {"x": values}}
 
 
 @pytest.mark.parametrize(
     ("files", "options", "words"),
     [
-        ({"a.py": "", "b.py": ""}, {}, "which file .* a.py, b.py"),
-        ({"a.py": ""}, {"script": "../b.py"}, "has no file ../b.py"),
-        ({"a.py": "", "data.npy": "x" * 2_000_000}, {}, r"data.npy has 2.0 MB"),
-        ({f"{each}.py": "" for each in range(301)}, {}, "more than 300 files"),
-        ({"a.py": ""}, {"name": "My_Job"}, "my-job can"),
-        ({"a.py": ""}, {"memory": "512m"}, "memory must be a quantity"),
-        ({"a.py": ""}, {"parameters": {"LR": "1"}}, "lower-case"),
-        ({"a.py": ""}, {"maximize": True}, "needs an objective"),
-        ({"a.py": ""}, {"min_workers": 2}, "from 1 to workers, which is 1, not 2"),
-        ({"a.py": ""}, {"workers": 2, "min_workers": 0}, "from 1 to workers"),
+        ({"b.py": ""}, {}, "which file .* a.py, b.py"),
+        ({}, {"script": "../b.py"}, "has no file ../b.py"),
+        ({"net/train.py": ""}, {"module": "net.trian"}, "neither net/trian.py"),
+        ({}, {"module": "a", "script": "a.py"}, "not both"),
+        ({}, {"image": None}, "Name an image"),
+        ({}, {"name": "My_Job"}, "my-job can"),
+        ({}, {"memory": "512m"}, "memory must be a quantity"),
+        ({}, {"parameters": {"LR": "1"}}, "lower-case"),
+        ({}, {"maximize": True}, "needs an objective"),
+        ({}, {"min_workers": 2}, "from 1 to workers, which is 1, not 2"),
+        ({}, {"workers": 2, "min_workers": 0}, "from 1 to workers"),
+        ({}, {"framework": "mxnet"}, "TensorFlow, PyTorch or JAX, not 'mxnet'"),
+        ({}, {"inputs": {"data": "./data"}}, "Copy it into a bucket"),
+        ({}, {"tolerations": ["spot:Never"]}, "with the effect NoSchedule"),
+        ({}, {"volumes": ["data"]}, "CLAIM:/path"),
+        ({}, {"secrets": ["TOKEN=hunter2"]}, "^A secret must be [^2]*$"),
+        ({}, searching("log:1:2"), "Say with --trials"),
+        ({}, searching("linear:1"), "linear:MIN:MAX"),
+        ({"keepstep.toml": "wrokers = 2"}, {}, "cannot set wrokers. Was workers meant"),
+        ({"keepstep.toml": "run = 'old'"}, {}, "cannot set run"),
+        ({"keepstep.toml": "workers = '2'"}, {}, "workers must be a whole number"),
+        ({"keepstep.toml": "secrets = 'hub'"}, {}, "secrets must be a list"),
+        ({"keepstep.toml": "env = {a.b = 'c'}"}, {}, "in quotes"),
+        ({"keepstep.toml": "image = tf"}, {}, "not valid TOML.*line 1"),
     ],
 )
-def test_a_refusal_names_its_cause(folder, files, options, words):
+def test_a_refusal_names_its_cause(folder, manifests, files, options, words):
     with pytest.raises(KeepstepError, match=words):
-        manifests(Submission(folder(files), "tf", **options), None)
+        manifests(folder({"a.py": "", **files}), **options)
 
 
 @pytest.mark.parametrize(
@@ -107,22 +161,15 @@ def test_a_refusal_names_its_cause(folder, files, options, words):
         ("from_the_image", False, None),
     ],
 )
-def test_a_doubtful_objective_is_warned_of_before_the_start(folder, recwarn, objective, maximize, words):
+def test_a_doubtful_objective_is_warned_of_before_the_start(
+    folder, manifests, recwarn, objective, maximize, words
+):
     code = folder({"a.py": 'model.compile(metrics=["accuracy", MeanAbsoluteError(), F1Score()])'})
-    manifests(Submission(code, "tf", objective=objective, maximize=maximize), None)
+    manifests(code, objective=objective, maximize=maximize)
     assert [words in str(each.message) for each in recwarn] == [True] * bool(words)
 
 
-def test_a_link_is_not_followed_out_of_the_folder(folder, tmp_path):
-    (tmp_path / "secret").write_text("KEY")
-    ((code := folder({"a.py": ""})) / "link").symlink_to(tmp_path / "secret")
-    with pytest.raises(KeepstepError, match="is a link"):
-        collect(code)
-
-
-def test_a_framework_is_named_in_any_case_or_refused(folder):
-    code = folder({"train.py": ""})
-    assert "framework" not in manifests(Submission(code, "a"), None)[1]["spec"]
-    assert manifests(Submission(code, "a", framework="torch"), None)[1]["spec"]["framework"] == "PyTorch"
-    with pytest.raises(KeepstepError, match="TensorFlow, PyTorch or JAX, not 'mxnet'"):
-        manifests(Submission(code, "a", framework="mxnet"), None)
+def test_a_job_says_no_more_than_it_was_given(folder, manifests):
+    spec = manifests(code := folder({"train.py": ""}))[1]["spec"]
+    assert (set(spec), set(spec["roles"]["worker"])) == ({"roles", "code"}, {"replicas", "gpus", "template"})
+    assert manifests(code, framework="torch")[1]["spec"]["framework"] == "PyTorch"

@@ -1,4 +1,4 @@
-"""Starts the sampler in every Python process under the launcher, and then makes way for the image's own.
+"""Gives each Python process the job's packages and the sampler, and then makes way for the image's own.
 
 The agent copies this file to the top of the folder that the launcher puts on PYTHONPATH.
 """
@@ -6,7 +6,17 @@ The agent copies this file to the top of the folder that the launcher puts on PY
 import contextlib
 import importlib
 import os
+import site
 import sys
+
+
+def _add_packages() -> None:
+    """Behind the standard library, which PYTHONPATH would let them hide, and before the image's packages."""
+    if folder := os.environ.get("KEEPSTEP_PACKAGES"):
+        known = list(sys.path)
+        site.addsitedir(folder)
+        first = next((at for at, entry in enumerate(known) if entry.endswith("-packages")), len(known))
+        sys.path[:] = [*known[:first], *(each for each in sys.path if each not in known), *known[first:]]
 
 
 def _start_sampler() -> None:
@@ -40,6 +50,7 @@ def _import_the_hidden_one() -> None:
 
 
 if __name__ == "sitecustomize":
+    _add_packages()
     # An older Python, or a process with another user or environment, does without.
     with contextlib.suppress(Exception):
         _start_sampler()

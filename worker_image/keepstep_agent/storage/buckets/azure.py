@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
@@ -25,6 +26,7 @@ from keepstep_agent.storage.errors import (
     TransientError,
 )
 from keepstep_agent.storage.location import Location
+from keepstep_agent.storage.store import StoredObject
 
 # The library logs every request's headers at the level at which the agent logs, and each failure again.
 logging.getLogger("azure").setLevel(logging.ERROR)
@@ -41,9 +43,21 @@ class AzureStore(bucket.BucketStore):
     def _list(self, prefix: str) -> list[str]:
         return [each.name for each in self._container.walk_blobs(prefix or None)]
 
-    def _get(self, key: str, offset: int) -> Iterator[tuple[str, bytes]]:
+    def _walk(self, prefix: str) -> Iterator[StoredObject]:
+        for each in self._container.list_blobs(prefix or None, include=["metadata"]):
+            # With a hierarchical namespace, a folder is a blob of its name.
+            slash = "/" * ((each.metadata or {}).get("hdi_isfolder") == "true")
+            yield StoredObject(each.name + slash, each.size, each.etag.strip('"'))
+
+    def _earlier(self, key: str, version: str) -> str | None:
+        versions = self._container.list_blobs(key, include=["versions"])
+        own = takewhile(lambda each: each.name == key, versions)
+        return next((each.version_id for each in own if each.etag.strip('"') == version), None)
+
+    def _get(self, key: str, offset: int, earlier: str | None = None) -> Iterator[tuple[str, bytes]]:
         with self._translating():
-            download = self._container.download_blob(key, offset or None, decompress=False)
+            blob = self._container.get_blob_client(key, version_id=earlier)
+            download = blob.download_blob(offset or None, decompress=False)
         for chunk in download.chunks():
             yield download.properties.etag, chunk
 

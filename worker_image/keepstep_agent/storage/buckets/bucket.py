@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
+from itertools import islice
 from typing import BinaryIO, TypeVar
 
 from keepstep_agent.storage.buckets.retries import Backoff, retried
-from keepstep_agent.storage.errors import LockedError, MissingError, StoreError, TransientError
+from keepstep_agent.storage.errors import LockedError, MissingError, ReplacedError, StoreError, TransientError
 from keepstep_agent.storage.location import Location
-from keepstep_agent.storage.store import Store
+from keepstep_agent.storage.store import Store, StoredObject
 
 T = TypeVar("T")
 
@@ -39,8 +40,16 @@ class BucketStore(Store):
         """The keys up to the next slash. A folder's ends in that."""
 
     @abstractmethod
-    def _get(self, key: str, offset: int) -> Iterator[tuple[str, bytes]]:
+    def _walk(self, prefix: str) -> Iterator[StoredObject]:
+        """The objects whose keys begin so, with those keys as their paths."""
+
+    @abstractmethod
+    def _get(self, key: str, offset: int, earlier: str | None = None) -> Iterator[tuple[str, bytes]]:
         """The object's chunks from there on, each with the object's version."""
+
+    @abstractmethod
+    def _earlier(self, key: str, version: str) -> str | None:
+        """What `_get` takes for a version that has been replaced, if the bucket still has that."""
 
     @abstractmethod
     def _stat(self, key: str) -> tuple[int, str | None]:
@@ -69,20 +78,62 @@ class BucketStore(Store):
             keys = self._request(partial(self._list, prefix))
         return sorted({key.removeprefix(prefix).rstrip("/") for key in keys} - {""})
 
+    def objects(self, folder: str, most: int | None = None) -> Iterator[StoredObject]:
+        return self._beginning_with(folder and f"{folder}/", most)
+
+    def find(self, path: str) -> StoredObject | None:
+        """Of the keys that begin with a path, that path is the first."""
+        return next((each for each in self._beginning_with(path, 1) if each.path == path), None)
+
+    def _beginning_with(self, prefix: str, most: int | None) -> Iterator[StoredObject]:
+        with self._asking("list", prefix):
+            found = self._request(lambda: list(islice(self._walk(self._key(prefix)), most)))
+        # Consoles mark a folder with an empty object, whose key ends in a slash.
+        files = (each for each in found if not each.path.endswith("/"))
+        return (each._replace(path=each.path.removeprefix(self._key(""))) for each in files)
+
     def stream(self, path: str) -> Iterator[bytes]:
-        done, first_version, backoff = 0, None, Backoff(mid_transfer=False)
+        first_version = None
         with self._asking("read", path):
-            while True:
-                try:
-                    with self._translating():
-                        for version, chunk in self._get(self._key(path), done):
-                            if version != (first_version := first_version or version):
-                                raise StoreError("it was replaced while it was being read")
-                            done, backoff = done + len(chunk), Backoff(mid_transfer=True)
-                            yield chunk
-                    return
-                except TransientError as error:
-                    backoff.wait(error)
+            for version, chunk in self._chunks(self._key(path), 0):
+                if version != (first_version := first_version or version):
+                    raise StoreError("it was replaced while it was being read")
+                yield chunk
+
+    def stream_version(self, wanted: StoredObject) -> Iterator[bytes]:
+        """Raises `ReplacedError` if it is no longer so, and the bucket keeps no earlier versions."""
+        key, done = self._key(wanted.path), 0
+
+        def rest(earlier: str | None) -> Iterator[bytes]:
+            nonlocal done
+            with suppress(MissingError):
+                for version, chunk in self._chunks(key, done, earlier) if done < wanted.size else ():
+                    if version.strip('"') != wanted.version:
+                        return
+                    done += len(chunk)
+                    yield chunk
+
+        with self._asking("read", wanted.path):
+            # To ask for a version takes rights that most keys lack, so the current one is tried first.
+            yield from rest(None)
+            if done != wanted.size and (
+                earlier := self._request(partial(self._earlier, key, wanted.version))
+            ):
+                yield from rest(earlier)
+        if done != wanted.size:
+            raise ReplacedError(wanted.path)
+
+    def _chunks(self, key: str, done: int, earlier: str | None = None) -> Iterator[tuple[str, bytes]]:
+        backoff = Backoff(mid_transfer=False)
+        while True:
+            try:
+                with self._translating():
+                    for version, chunk in self._get(key, done, earlier):
+                        done, backoff = done + len(chunk), Backoff(mid_transfer=True)
+                        yield version, chunk
+                return
+            except TransientError as error:
+                backoff.wait(error)
 
     def upload(self, path: str, source: BinaryIO, size: int) -> None:
         key, stamp = self._key(path), secrets.token_hex(16)

@@ -27,7 +27,7 @@ from keepstep_agent.storage.errors import (
     TransientError,
 )
 from keepstep_agent.storage.location import Location
-from keepstep_agent.storage.store import CHUNK_BYTES
+from keepstep_agent.storage.store import CHUNK_BYTES, StoredObject
 
 GOOGLE = "https://storage.googleapis.com"
 
@@ -52,8 +52,21 @@ class GcsStore(bucket.BucketStore):
         except NotFound:
             raise NoBucketError("there is no such bucket") from None
 
-    def _get(self, key: str, offset: int) -> Iterator[tuple[str, bytes]]:
-        blob = self._describe(key)
+    def _walk(self, prefix: str) -> Iterator[StoredObject]:
+        try:
+            for each in self._bucket.list_blobs(prefix=prefix, **self._once):
+                yield StoredObject(each.name, each.size or 0, str(each.generation))
+        except NotFound:
+            raise NoBucketError("there is no such bucket") from None
+
+    def _earlier(self, key: str, version: str) -> str | None:
+        versions = self._bucket.list_blobs(prefix=key, delimiter="/", versions=True, **self._once)
+        return (
+            version if any((each.name, str(each.generation)) == (key, version) for each in versions) else None
+        )
+
+    def _get(self, key: str, offset: int, earlier: str | None = None) -> Iterator[tuple[str, bytes]]:
+        blob = self._describe(key, int(earlier) if earlier else None)
         generation, size = str(blob.generation), blob.size or 0
         if offset == size:
             return
@@ -80,8 +93,8 @@ class GcsStore(bucket.BucketStore):
         if offset != size:
             raise TransientError(f"the store has sent {offset} of its {size} bytes")
 
-    def _describe(self, key: str) -> Blob:
-        if blob := self._bucket.get_blob(key, **self._once):
+    def _describe(self, key: str, generation: int | None = None) -> Blob:
+        if blob := self._bucket.get_blob(key, generation=generation, **self._once):
             return blob
         # A missing bucket, or a proxy, sends the same 404 as a missing object.
         if key in self._list(key):
@@ -173,7 +186,7 @@ def _is_from_gcs(response: requests.Response) -> bool:
     """For the answers that say something of what the store holds."""
     method, status, url = response.request.method, response.status_code, urlsplit(response.url)
     query = parse_qs(url.query)
-    is_listing = method == "GET" and "delimiter" in query
+    is_listing = method == "GET" and url.path.endswith("/o") and url.path.split("/")[-3] == "b"
     # A missing object is confirmed by a listing.
     if status == 412 or (status == 404 and is_listing):
         return isinstance(_field(response, "error"), dict)

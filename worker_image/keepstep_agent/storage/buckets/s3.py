@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from itertools import takewhile
 from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 from xml.etree.ElementTree import ParseError
@@ -29,7 +30,7 @@ from keepstep_agent.storage.errors import (
     UnsafeStoreError,
 )
 from keepstep_agent.storage.location import Location
-from keepstep_agent.storage.store import CHUNK_BYTES
+from keepstep_agent.storage.store import CHUNK_BYTES, StoredObject
 
 AMAZON = "https://s3.amazonaws.com"
 # These come with a status that does not say so.
@@ -39,7 +40,7 @@ _TRANSIENT_CODES = (
 )
 _STAMP_HEADER = f"x-amz-meta-{STAMP}"
 # The documents that we ask for. Servers differ in how these names end.
-_DOCUMENT = re.compile(rb"<(ListBucket|LocationConstraint|\w+MultipartUpload|\w*Lifecycle)")
+_DOCUMENT = re.compile(rb"<(ListBucket|ListVersions|LocationConstraint|\w+MultipartUpload|\w*Lifecycle)")
 
 
 class S3Store(BucketStore):
@@ -50,9 +51,23 @@ class S3Store(BucketStore):
     def _list(self, prefix: str) -> list[str]:
         return [str(each.object_name) for each in self._client.list_objects(self._bucket, prefix)]
 
-    def _get(self, key: str, offset: int) -> Iterator[tuple[str, bytes]]:
+    def _walk(self, prefix: str) -> Iterator[StoredObject]:
+        for each in self._client.list_objects(self._bucket, prefix, recursive=True):
+            yield StoredObject(str(each.object_name), each.size or 0, str(each.etag))
+
+    def _earlier(self, key: str, version: str) -> str | None:
+        try:
+            versions = self._client.list_objects(self._bucket, key, recursive=True, include_version=True)
+            own = takewhile(lambda each: each.object_name == key, versions)
+            return next((each.version_id for each in own if each.etag == version), None)
+        except S3Error as error:
+            if error.response.status in (403, 501):
+                return None
+            raise
+
+    def _get(self, key: str, offset: int, earlier: str | None = None) -> Iterator[tuple[str, bytes]]:
         with self._translating():
-            response = self._client.get_object(self._bucket, key, offset)
+            response = self._client.get_object(self._bucket, key, offset, version_id=earlier)
         try:
             if offset and response.status != 206:
                 raise StoreError("the download broke off, and the store cannot send the rest")
@@ -178,7 +193,7 @@ class S3Store(BucketStore):
             secure=endpoint.scheme == "https",
             credentials=provider_for(location, urllib3.PoolManager(**options)),
             region=location.region,
-            http_client=_CheckingPool(maxsize=4, **options),
+            http_client=_CheckingPool(maxsize=transport.CONNECTIONS, **options),
         )
         if location.addressing == "VirtualHost":
             client.enable_virtual_style_endpoint()  # type: ignore[no-untyped-call]

@@ -9,6 +9,8 @@ from keepstep_agent.storage.location import Location
 
 CONNECT_SECONDS = 10
 READ_SECONDS = 30
+# That stay open, which is as many as download at once.
+CONNECTIONS = 8
 # An error can hold a proxy's whole page.
 MAX_CAUSE = 300
 NOT_THE_STORE = "something other than the store has answered. Is the endpoint right?"

@@ -1,0 +1,152 @@
+"""Past runs: what each was made with and has come to, whether or not its job still exists."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timezone
+
+from keepstep.protocol.records import Score
+from keepstep.protocol.status import FINAL_PHASES, JobPhase
+from keepstep_agent.storage import layout, open_store, pruning
+from keepstep_agent.storage.catalog import list_checkpoints
+from keepstep_agent.storage.errors import FatalError
+from keepstep_agent.storage.jobs import job_records
+from keepstep_agent.storage.manifest import NAME, Manifest
+from keepstep_client.checkpoints.locating import of_each_run
+from keepstep_client.checkpoints.results import Results, models
+from keepstep_client.errors import KeepstepError
+from keepstep_client.kubectl import Json
+from keepstep_client.status import parse_time
+
+# In a checkpoint of the library.
+_RUN_RECORD = "run.json"
+# The claims go last, so that a deletion which is cut off leaves what still passes for a run.
+_FOLDERS = (
+    *(layout.CHECKPOINTS, layout.MODELS, layout.SCORES, layout.PARTS, layout.OUTPUTS, layout.TENSORBOARD),
+    *(layout.STACKS, layout.LOGS, layout.CACHE, layout.CODE, layout.INPUTS, layout.JOBS, layout.WRITERS),
+)
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    name: str
+    url: str
+    # The names of the jobs that have used it, oldest first.
+    jobs: list[str] = field(default_factory=list)
+    # The last job's. None if it was deleted.
+    phase: str | None = None
+    # Of the latest checkpoint, or without one of the job's creation.
+    time: datetime | None = None
+    step: int | None = None
+    # What was measured at that step.
+    metrics: dict[str, float] = field(default_factory=dict)
+    objective: str | None = None
+    goal: str | None = None
+    best_value: float | None = None
+    best_step: int | None = None
+    # Of its checkpoints together, in bytes.
+    size: int = 0
+    parameters: dict[str, str] = field(default_factory=dict)
+    # The last job's. Empty if that was deleted and had no `spec.code`.
+    spec: Json = field(default_factory=dict, repr=False)
+    # Why no more is known of it.
+    trouble: str | None = None
+
+
+def summarize(run: Results, existing: Sequence[Json]) -> RunSummary:
+    """`existing` are the namespace's jobs."""
+    url = run.store.url
+    summary = RunSummary(url.rpartition("/")[2], url)
+    try:
+        users = sorted((each for each in existing if _run_of(each) == url), key=_created)
+        job = run.job or next((each for each in reversed(users) if run.job_uid in (None, _uid(each))), None)
+        record, contents = job or run.record, run.contents()
+        names = [*run.makers.values(), *([record["metadata"]["name"]] if record else ())]
+    except FatalError as error:
+        return replace(summary, trouble=str(error))
+    summary = replace(summary, jobs=list(dict.fromkeys(filter(None, names))))
+    if job:
+        summary = replace(summary, phase=job["status"]["phase"])
+    if record:
+        spec = record["spec"]
+        summary = replace(summary, time=_created(record), spec=spec, parameters=spec.get("parameters", {}))
+    if contents.ranking:
+        best, score = contents.ranking[0]
+        value = _numbers(score).get(score.objective or "")
+        summary = replace(
+            summary, objective=score.objective, goal=score.goal, best_value=value, best_step=best.step
+        )
+    if not contents.checkpoints:
+        return summary
+    latest = contents.checkpoints[max(contents.checkpoints)]
+    return replace(
+        summary,
+        time=datetime.fromtimestamp(latest.time, timezone.utc),
+        step=latest.step,
+        metrics=_numbers(latest.score or Score()),
+        size=sum(each.size for each in contents.checkpoints.values()),
+        parameters=summary.parameters if record else _parameters_in(run, latest),
+    )
+
+
+def require_deletable(run: Results, existing: Sequence[Json]) -> None:
+    url = run.store.url
+    if run.folder:
+        raise KeepstepError(f"Only a whole run can be deleted: give {url}.")
+    if not (
+        any(each.endswith((".json", ".fence")) for each in run.store.children(layout.WRITERS)) or run.record
+    ):
+        raise KeepstepError(f"There is no run in {url}.")
+    for job in (each for each in existing if each.get("status", {}).get("phase") not in FINAL_PHASES):
+        if url in (_run_of(job), job.get("status", {}).get("warmStartSource", {}).get("url")):
+            phase = job["status"].get("phase", JobPhase.PENDING)
+            raise KeepstepError(
+                f"{job['metadata']['name']} is {phase} and needs {url}. Delete that job first."
+            )
+
+
+def delete(run: Results, still_used: Sequence[Json]) -> None:
+    """Also its code, unless another run, or one of those jobs and sweeps, has the same."""
+    store, own = run.store, _shared_code(job_records(run.store))
+    for folder in (*(each.folder for each in list_checkpoints(store)), *models(store)):
+        pruning.remove_for_certain(store, f"{folder}/{NAME}")
+    for folder in _FOLDERS:
+        store.remove_folder(folder)
+    store.abort_uploads(lambda _: True)
+    if own and (place := run.location):
+        others = of_each_run(
+            replace(place, url=place.url.rpartition("/")[0]), lambda each: job_records(each.store)
+        )
+        shared = open_store(replace(place, url=layout.shared_beside(place.url)))
+        for sha256 in own.difference(_shared_code(still_used), *map(_shared_code, others)):
+            shared.remove(layout.code_path(sha256))
+
+
+def _shared_code(resources: Sequence[Json]) -> set[str]:
+    codes = (each["spec"].get("template", each)["spec"].get("code") for each in resources)
+    return {each["sha256"] for each in codes if each and "configMapName" not in each}
+
+
+def _parameters_in(run: Results, manifest: Manifest) -> dict[str, str]:
+    content = run.store.read(f"{manifest.folder_of_files(manifest.id.folder)}/{_RUN_RECORD}")
+    with suppress(ValueError, TypeError, AttributeError):
+        return dict(json.loads(content or b"").get("parameters") or {})
+    return {}
+
+
+def _numbers(score: Score) -> dict[str, float]:
+    return {name: float(text) for name, text in score.metrics.items()}
+
+
+def _run_of(job: Json) -> str | None:
+    url: str | None = job.get("status", {}).get("run", {}).get("url")
+    return url
+
+
+def _uid(job: Json) -> str:
+    return str(job["metadata"]["uid"])
+
+
+def _created(job: Json) -> datetime:
+    return parse_time(job["metadata"]["creationTimestamp"])
