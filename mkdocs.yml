@@ -42,6 +42,8 @@ nav:
       - guides/tfjob.md
   - "Guides: run jobs":
       - guides/run-a-job.md
+      - guides/project.md
+      - guides/daily-loop.md
       - guides/checkpoints.md
       - guides/preemption.md
       - guides/elastic.md

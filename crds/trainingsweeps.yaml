@@ -1105,7 +1105,7 @@ spec:
                             type: boolean
                             description: 'For the record: the code differs from that commit.'
                           submission:
-                            maxLength: 32768
+                            maxLength: 262144
                             type: string
                             description: What keepstep submit was given, as JSON, so that the job can be run again.
                         required:

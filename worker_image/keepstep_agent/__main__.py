@@ -88,7 +88,9 @@ def _told_to_end(seconds: float) -> bool:
     """Waits at most that long for SIGTERM."""
     if sys.platform != "linux":
         sys.exit("The agent runs only on Linux.")
-    return signal.sigtimedwait({signal.SIGTERM}, seconds) is not None
+    # If the process was stopped past the timeout, CPython returns a signal's record that it never filled.
+    received = signal.sigtimedwait({signal.SIGTERM}, seconds)
+    return received is not None and received.si_signo == signal.SIGTERM
 
 
 def _stand_in_for_launcher(config: Config, status: Status) -> None:

@@ -98,7 +98,7 @@ def require_deletable(run: Results, existing: Sequence[Json]) -> None:
         any(each.endswith((".json", ".fence")) for each in run.store.children(layout.WRITERS)) or run.record
     ):
         raise KeepstepError(f"There is no run in {url}.")
-    for job in (each for each in existing if each.get("status", {}).get("phase") not in FINAL_PHASES):
+    for job in _unfinished(existing):
         if url in (_run_of(job), job.get("status", {}).get("warmStartSource", {}).get("url")):
             phase = job["status"].get("phase", JobPhase.PENDING)
             raise KeepstepError(
@@ -106,8 +106,8 @@ def require_deletable(run: Results, existing: Sequence[Json]) -> None:
             )
 
 
-def delete(run: Results, still_used: Sequence[Json]) -> None:
-    """Also its code, unless another run, or one of those jobs and sweeps, has the same."""
+def delete(run: Results, existing: Sequence[Json]) -> None:
+    """Also its code, unless another run, or an unfinished one of those jobs and sweeps, has the same."""
     store, own = run.store, _shared_code(job_records(run.store))
     for folder in (*(each.folder for each in list_checkpoints(store)), *models(store)):
         pruning.remove_for_certain(store, f"{folder}/{NAME}")
@@ -119,8 +119,12 @@ def delete(run: Results, still_used: Sequence[Json]) -> None:
             replace(place, url=place.url.rpartition("/")[0]), lambda each: job_records(each.store)
         )
         shared = open_store(replace(place, url=layout.shared_beside(place.url)))
-        for sha256 in own.difference(_shared_code(still_used), *map(_shared_code, others)):
+        for sha256 in own.difference(_shared_code(_unfinished(existing)), *map(_shared_code, others)):
             shared.remove(layout.code_path(sha256))
+
+
+def _unfinished(resources: Sequence[Json]) -> list[Json]:
+    return [each for each in resources if each.get("status", {}).get("phase") not in FINAL_PHASES]
 
 
 def _shared_code(resources: Sequence[Json]) -> set[str]:

@@ -7,14 +7,18 @@ from pathlib import Path
 
 from keepstep.protocol import names
 from keepstep.protocol.status import FINAL_PHASES
+from keepstep_agent.storage import layout
 from keepstep_client.checkpoints.locating import locate
 from keepstep_client.errors import KeepstepError
 from keepstep_client.kubectl import JOBS, Json, Kubectl
 from keepstep_client.manifests import job_name_like
+from keepstep_client.status import JobStatus
 from keepstep_client.submit.building import SWEPT
 from keepstep_client.submit.options import Options, combine
 from keepstep_client.submit.sending import send
 from keepstep_client.submit.submission import Submission
+
+_IN_STATUS = {names.LATEST: "checkpoint", names.BEST: "bestCheckpoint"}
 
 
 @dataclass(frozen=True)
@@ -30,16 +34,16 @@ class Earlier:
     @classmethod
     def named(cls, target: str, kubectl: Kubectl, endpoint: str | None) -> "Earlier":
         if job := None if "/" in target else kubectl.find(JOBS, target):
-            url = job.get("status", {}).get("run", {}).get("url")
+            run = _run_of(job)
         else:
             with locate(target, kubectl, endpoint) as found:
-                job, url = found.record or {"spec": {}}, found.store.url
+                job, run = found.record or {"spec": {}}, found.store.url.rpartition("/")[2]
         if "submission" not in job["spec"].get("code", {}):
             raise KeepstepError(
                 f"{target} was not made by this release's `keepstep submit`, so its flags are not known. "
                 "Submit it with --replace, --run or --warm-start instead."
             )
-        return cls(kubectl, endpoint, target, job, url and url.rpartition("/")[2])
+        return cls(kubectl, endpoint, target, job, run)
 
     def rerun(self, given: Options) -> Json:
         """From step 0, in a new run."""
@@ -54,10 +58,7 @@ class Earlier:
                 "extend goes on in the job's own run, so it takes neither run nor warm-start."
             )
         options = self._options(given, {**self._in_its_place(given), "run": self._run})
-        if self._is_live and options["name"] != self._name:
-            raise KeepstepError(
-                f"{self._name} still uses its run. Wait for it, or pass --replace and no name."
-            )
+        self._require_free_run(but_for=options["name"])
         self._checkpoint(names.LATEST)
 
         def amend(spec: Json) -> None:
@@ -111,10 +112,26 @@ class Earlier:
         warnings.warn(f"{self._name} has no objective, so its latest checkpoint is taken.", stacklevel=1)
         return names.LATEST
 
+    def _require_free_run(self, *, but_for: str) -> None:
+        """The later of two jobs would take the run from the other."""
+        for job in map(JobStatus, self._kubectl.items(JOBS)):
+            if _run_of(job.raw) == self._run and not job.is_over and job.name != but_for:
+                raise KeepstepError(f"{job.name} still uses the run {self._run}. Wait for it, or delete it.")
+
     def _checkpoint(self, wanted: str) -> str:
         """Its id. A job that found none would begin at step 0."""
-        with locate(self._target, self._kubectl, self._endpoint) as found:
-            return str(found.find(wanted.capitalize()))
+        wanted, has_reached_the_store = wanted.capitalize(), False
+        try:
+            with locate(self._target, self._kubectl, self._endpoint) as found:
+                found.store.children(layout.CHECKPOINTS)
+                has_reached_the_store = True
+                return str(found.find(wanted))
+        except KeepstepError:
+            # Only the pods may have a way into the store, and then their last word must do.
+            known = self._job.get("status", {}).get(_IN_STATUS.get(wanted))
+            if has_reached_the_store or not known:
+                raise
+            return str(known["url"].rpartition("/")[2])
 
     @property
     def _name(self) -> str:
@@ -134,3 +151,7 @@ class Earlier:
             "storage"
         )
         return {"storage": storage} if storage else {}
+
+
+def _run_of(job: Json) -> str | None:
+    return job.get("status", {}).get("run", {}).get("url", "").rpartition("/")[2] or None

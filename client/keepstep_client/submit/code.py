@@ -4,9 +4,10 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 from rich import filesize
@@ -37,8 +38,9 @@ def collect(submission: Submission) -> Code:
     source = Path(submission.code)
     try:
         root = (source if source.is_dir() else source.parent).resolve()
-        asked = set(islice(_matching(root, submission.include), MOST_FILES + 1))
-        found = _limited(chain(asked, _found(source, root, submission)), root)
+        asked = {each for pattern in submission.include for each in _matching(root, pattern)}
+        included = (file for each in asked for file in chain([each], each.rglob("*")) if file.is_file())
+        found = _limited(chain(included, _found(source, root, submission)), root)
         shipped = (each for each in found if each in asked or not _is_held_back(each, root))
         files = {each.relative_to(root).as_posix(): each for each in shipped}
     except OSError as error:
@@ -62,15 +64,17 @@ def _found(source: Path, root: Path, submission: Submission) -> Iterator[Path]:
     return with_imports(root / source.name, walker.walk)
 
 
-def _matching(root: Path, patterns: Sequence[str]) -> Iterator[Path]:
-    for pattern in patterns:
-        is_inside = (
-            Path(pattern).parts and not Path(pattern).is_absolute() and ".." not in Path(pattern).parts
-        )
-        if not (matches := list(root.glob(pattern)) if is_inside else []):
-            raise KeepstepError(f"Cannot include {pattern}: nothing within {root} matches it.")
-        for match in matches:
-            yield from filter(Path.is_file, match.rglob("*") if match.is_dir() else [match])
+def _matching(root: Path, pattern: str) -> list[Path]:
+    path = Path(pattern)
+    with suppress(ValueError):  # a misplaced **
+        if (
+            path.parts
+            and not path.is_absolute()
+            and ".." not in path.parts
+            and (found := list(root.glob(pattern)))
+        ):
+            return found
+    raise KeepstepError(f"Cannot include {pattern}: nothing within {root} matches it.")
 
 
 def _limited(files: Iterable[Path], root: Path) -> list[Path]:

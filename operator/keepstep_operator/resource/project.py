@@ -7,7 +7,7 @@ from keepstep_operator.resource.base import Model
 from keepstep_operator.resource.storage import Storage
 
 MAX_INPUTS = 16
-MAX_SUBMISSION = 32 * 1024
+MAX_SUBMISSION = 256 * 1024
 
 
 class Code(Model):

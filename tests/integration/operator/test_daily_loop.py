@@ -97,7 +97,9 @@ def test_a_job_is_extended_tuned_and_run_again_with_its_flags(client, project, t
     )
     assert (longer.status().workers, command_of(longer)[2:]) == (2, ["--epochs=1", "--epochs=2"])
     assert spec["code"]["sha256"] != first["code"]["sha256"]
-    train("train", 0.4)
+    train("train", 0.4, phase="Running")
+    with pytest.raises(KeepstepError, match="train still uses the run"):
+        longer.extend(name="beside")
 
     longer.delete(wait=False)
     source = longer.finetune().status().raw["spec"]["warmStart"]

@@ -12,7 +12,7 @@ from keepstep.protocol.project import ProjectFolder
 from keepstep_agent.project import inputs
 from keepstep_agent.storage import open_store
 from keepstep_agent.storage.errors import FatalError, StoreError
-from tests.runs import BUCKETS, in_buckets
+from tests.runs import in_buckets
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def download(place, tmp_path):
     return download
 
 
-@in_buckets(*BUCKETS)
+@in_buckets("minio", "gcs", repeated=("seaweedfs", "azurite"))
 def test_a_run_reads_what_it_first_saw_or_refuses(put, download, place):
     for path in ("images/größe 1+%.png", "images/a/b", "images-old/c", "model.bin", "model.bin.old"):
         put(path, path.encode())

@@ -32,6 +32,8 @@ class CacheKeeper:
         places = {DATASETS: config.shared, PACKAGES: config.run}
         self._stores = {kind: open_store(place) for kind, place in places.items() if place}
         self._leases: dict[str, Lease] = {}
+        # Each builder has a subfolder, so that their files never mix.
+        self._own = f"files-{secrets.token_hex(4)}"
 
     def serve(self) -> float:
         wanted = {entry.name: entry for entry in self._requests()}
@@ -65,14 +67,23 @@ class CacheKeeper:
                 entry.turn.touch()
         if content is not None:
             self._download(entry, store, folder, content)
-        elif entry.built.exists() and _commit(store, folder, entry.built):
+        elif entry.built.exists() and self._commit(store, folder, entry.built):
             self._hand_back(entry)
+
+    def _commit(self, store: Store, folder: str, source: Path) -> bool:
+        """False if a manifest was there first."""
+        files = [transfer.upload(store, f"{folder}/{self._own}", source, path) for path in list_files(source)]
+        manifest = Manifest(0, 0, round(time.time(), 3), False, files, subfolder=self._own)
+        return store.create(f"{folder}/{NAME}", manifest.encode())
 
     def _download(self, entry: Entry, store: Store, folder: str, content: bytes) -> None:
         self._end_turn(entry)
-        shutil.rmtree(entry.built, ignore_errors=True)
         try:
-            transfer.restore(store, folder, Manifest.decode(content), entry.ready)
+            manifest = Manifest.decode(content)
+            if entry.built.exists() and manifest.subfolder != self._own:
+                store.remove_folder(f"{folder}/{self._own}")
+            shutil.rmtree(entry.built, ignore_errors=True)
+            transfer.restore(store, folder, manifest, entry.ready)
         except (UnsoundError, NewerFormatError) as error:
             cure = "Delete that folder, and it is built again."
             write_text(entry.error, f"Cannot read {store.url}/{folder}: {str(error).rstrip('.')}. {cure}")
@@ -85,14 +96,3 @@ class CacheKeeper:
         entry.turn.unlink(missing_ok=True)
         if lease := self._leases.pop(entry.name, None):
             lease.release()
-
-
-def _commit(store: Store, folder: str, source: Path) -> bool:
-    """False if another builder was first. Each has a subfolder, so that their files never mix."""
-    own = f"files-{secrets.token_hex(4)}"
-    files = [transfer.upload(store, f"{folder}/{own}", source, path) for path in list_files(source)]
-    manifest = Manifest(0, 0, round(time.time(), 3), False, files, subfolder=own)
-    if not store.create(f"{folder}/{NAME}", manifest.encode()):
-        store.remove_folder(f"{folder}/{own}")
-        return False
-    return True

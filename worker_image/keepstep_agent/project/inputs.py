@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import starmap
 from pathlib import Path
 from typing import cast
 
@@ -87,9 +88,10 @@ class Input:
 
 def download(config: Config, run: Store, folder: ProjectFolder, tell: Callable[[str], None]) -> None:
     """Each file appears whole, so a later call goes on where this one fails."""
-    inputs = [Input.at(name, location) for name, location in config.inputs.items()]
-    wanted = [(each, stored) for each in inputs for stored in each.pin(run)]
-    _require_few(len(wanted))
+    wanted: list[tuple[Input, StoredObject]] = []
+    for each in starmap(Input.at, config.inputs.items()):
+        wanted += ((each, stored) for stored in each.pin(run))
+        _require_few(len(wanted))
     missing = [pair for pair in wanted if not (folder.inputs / pair[0].path_of(pair[1])).exists()]
     total, left = (sum(stored.size for _, stored in each) for each in (wanted, missing))
     _require_room(folder.inputs, total, left + BLOCK_BYTES * len(missing), config.disk_limit)

@@ -30,6 +30,8 @@ from keepstep_operator.resource.job import TrainingJob
 RETRY_SECONDS = 5
 LONGEST_WARM_UP = timedelta(minutes=30)
 
+_ALIKE_IN_ALL_PODS = (Cause.CODE_UNAVAILABLE, Cause.INPUT_UNAVAILABLE, Cause.REQUIREMENTS_FAILED)
+
 
 def plan_newcomers(job: TrainingJob, observed: Observed, decision: Decision, now: datetime) -> None:
     elastic, state = job.status.elastic, state_of(job.status)
@@ -66,18 +68,14 @@ def are_due(job: TrainingJob, observed: Observed) -> bool:
 
 
 def hopeless_fault(job: TrainingJob, observed: Observed, now: datetime) -> Ending | None:
-    """A newcomer's fault is the job's own if no other pod runs, or is about to."""
-    pods = observed.newcomers_of(job)
-    if (
-        not pods
-        or pod_reuse.staying(job.status, observed)
-        or ready(job, observed)
-        or on_their_way(job, observed)
-    ):
+    """A newcomer's fault is the job's own if no other pod runs or is about to, or if all would have it."""
+    if not (pods := observed.newcomers_of(job)) or pod_reuse.staying(job.status, observed):
         return None
+    has_hope = ready(job, observed) or on_their_way(job, observed)
     for each in job.status.newcomers:
         ending = _ending(job, each, pods[each.pod], observed, now) if each.pod in pods else None
-        if ending and ending.cause not in PREEMPTIONS:
+        is_common = ending and ending.cause in _ALIKE_IN_ALL_PODS and not job.status.has_run_before
+        if ending and ending.cause not in PREEMPTIONS and (is_common or not has_hope):
             _replace(job, each, ending, now)
             return replace(ending, final=ending.final and not job.status.has_run_before)
     return None

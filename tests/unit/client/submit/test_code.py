@@ -77,7 +77,7 @@ def test_secrets_are_shipped_only_on_request(folder, shipped, recwarn):
     plain = {"train.py": "AKIAIOSFODNN7EXAMPLE", "secrets.py": "", "tokens.txt": "", "tokenizer.json": ""}
     assert set(shipped(root := folder(secret | plain), script="train.py")) == set(plain)
     assert sorted(str(each.message).split()[0] for each in recwarn) == sorted(secret)
-    assert "run.sh" in shipped(root, script="train.py", include=["run.sh"])
+    assert set(shipped(root, script="train.py", include=["run.sh", "conf"])) == {*plain, "run.sh"}
     with pytest.raises(KeepstepError, match=r"train\.py seems to hold a Hugging Face token") as refusal:
         shipped(folder({"train.py": f"login('{TOKEN}')"}) / "train.py")
     assert TOKEN not in str(refusal.value)

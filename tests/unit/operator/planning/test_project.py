@@ -84,8 +84,10 @@ def test_a_newcomer_may_download_for_as_long_as_it_takes():
     assert "worker-2 downloads the inputs: 5%" in world.condition("FullSize").message
 
 
-def test_the_installers_failure_ends_the_job_at_once_in_its_own_words():
-    world = running()
+@pytest.mark.parametrize("role", [{}, {"minReplicas": 1}], ids=["fixed", "elastic"])
+def test_the_installers_failure_ends_the_job_at_once_in_its_own_words(role):
+    world = running(role=role)
+    world.reports[PODS[0]] = Report(preparing="installs the requirements")
     said = {
         "script_refusal": "RequirementsFailed",
         "script_refusal_message": "ERROR: No matching distribution",

@@ -86,11 +86,13 @@ class BucketStore(Store):
         return next((each for each in self._beginning_with(path, 1) if each.path == path), None)
 
     def _beginning_with(self, prefix: str, most: int | None) -> Iterator[StoredObject]:
+        def listed() -> list[StoredObject]:
+            # Consoles mark a folder with an empty object, whose key ends in a slash.
+            files = (each for each in self._walk(self._key(prefix)) if not each.path.endswith("/"))
+            return [each._replace(path=each.path.removeprefix(self._key(""))) for each in islice(files, most)]
+
         with self._asking("list", prefix):
-            found = self._request(lambda: list(islice(self._walk(self._key(prefix)), most)))
-        # Consoles mark a folder with an empty object, whose key ends in a slash.
-        files = (each for each in found if not each.path.endswith("/"))
-        return (each._replace(path=each.path.removeprefix(self._key(""))) for each in files)
+            return iter(self._request(listed))
 
     def stream(self, path: str) -> Iterator[bytes]:
         first_version = None
