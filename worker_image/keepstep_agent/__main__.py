@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,8 +16,10 @@ from keepstep_agent.attempt import Attempt
 from keepstep_agent.config import Config
 from keepstep_agent.hangs.without_launcher import HangReporter
 from keepstep_agent.install import install
+from keepstep_agent.project.caching import CacheKeeper
+from keepstep_agent.project.fetching import Fetcher
 from keepstep_agent.server import make_server, taken_port
-from keepstep_agent.status import POLL_SECONDS, RETRY_SECONDS, Status
+from keepstep_agent.status import POLL_SECONDS, RETRY_SECONDS, Status, Task
 
 
 def main() -> None:
@@ -32,7 +35,10 @@ def main() -> None:
     threading.excepthook = _crash
     attempt = Attempt.current(config)
     threading.Thread(target=make_server(config, lambda: attempt.status).serve_forever, daemon=True).start()
-    _begin(attempt, pod_dir)
+    fetcher = Fetcher(config, pod_dir) if config.code_sha256 or config.inputs else None
+    _begin(attempt, pod_dir, fetcher)
+    for task in (CacheKeeper(config, pod_dir).serve, *([fetcher.fetch] if fetcher else [])):
+        threading.Thread(target=_repeat_for_pod, args=[task, lambda: attempt.status], daemon=True).start()
 
     if config.has_launcher:
         while not _told_to_end(attempt.status.poll_seconds):
@@ -53,10 +59,12 @@ def main() -> None:
         status.leave_pending()
 
 
-def _begin(attempt: Attempt, pod_dir: Path) -> None:
+def _begin(attempt: Attempt, pod_dir: Path, fetcher: Fetcher | None) -> None:
     """Waits for room on the disk, and says so through `/status` meanwhile."""
     while True:
         try:
+            if fetcher:
+                fetcher.begin()
             install(pod_dir)
             attempt.begin()
             return
@@ -69,11 +77,20 @@ def _begin(attempt: Attempt, pod_dir: Path) -> None:
             sys.exit(0)
 
 
+def _repeat_for_pod(task: Task, current: Callable[[], Status]) -> None:
+    """Through all attempts. Its errors are those of whichever the pod is in."""
+    while True:
+        current().repeat(task)
+        time.sleep(POLL_SECONDS)
+
+
 def _told_to_end(seconds: float) -> bool:
     """Waits at most that long for SIGTERM."""
     if sys.platform != "linux":
         sys.exit("The agent runs only on Linux.")
-    return signal.sigtimedwait({signal.SIGTERM}, seconds) is not None
+    # If the process was stopped past the timeout, CPython returns a signal's record that it never filled.
+    received = signal.sigtimedwait({signal.SIGTERM}, seconds)
+    return received is not None and received.si_signo == signal.SIGTERM
 
 
 def _stand_in_for_launcher(config: Config, status: Status) -> None:
