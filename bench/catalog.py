@@ -4,6 +4,7 @@ from bench.case import Case
 from bench.elastic.cases import JOIN, SHRINK, SHRINK_KILL
 from bench.elastic.replay import SPOT_REPLAY
 from bench.library.fit import FIT_CNN, FIT_MLP, SHARDS_CNN, SHARDS_MLP
+from bench.library.loading import LOAD_BATCHES, LOAD_EXAMPLES
 from bench.library.save import SAVE, SAVE_WAITING
 from bench.library.transfer import TRANSFER
 from bench.operator_scale.cases import GROWTH, LARGE_JOB, MANY_JOBS
@@ -36,6 +37,8 @@ CASES: dict[str, Case] = {
         TRANSFER,
         FIT_MLP,
         FIT_CNN,
+        LOAD_BATCHES,
+        LOAD_EXAMPLES,
         MANY_JOBS,
         LARGE_JOB,
         GROWTH,

@@ -21,7 +21,19 @@ def downloads():
 
 
 @pytest.mark.parametrize(
-    "name", ["save", "save-waiting", "transfer", "fit-mlp", "fit-cnn", "shards-mlp", "torch-mlp", "sweep"]
+    "name",
+    [
+        "save",
+        "save-waiting",
+        "transfer",
+        "fit-mlp",
+        "fit-cnn",
+        "shards-mlp",
+        "torch-mlp",
+        "sweep",
+        "load-batches",
+        "load-examples",
+    ],
 )
 def test_a_case_yields_the_figures_of_its_targets(name, isolated, tmp_path, monkeypatch):
     if name.startswith("save"):  # it measures one device, whatever the variant

@@ -144,11 +144,13 @@ class Epochs:
         self._rescue.regroup_if_alone(lambda: self._rewind(batches, 0))  # a hook may have evaluated
         with self._rescue.by(lambda: self._rewind(batches, 0)):
             self._rescue.share_history()
+        seeds = stage.seeds(len(batches))
         with (
             self._rescue.by(lambda: self._rewind(batches, self._call.take_back())),
             stage.profiling.step(stage.run_step, len(batches)),
+            stage.cursor.reading_ahead(self._most_ahead(len(batches))),
         ):
-            votes, logs, _ = self._call(batches, stage.seeds(len(batches)), stage.vote())
+            votes, logs, _ = self._call(batches, seeds, stage.vote())
         if record.step == 0:
             self._differences.say_of_loss(self._model, self._source.spec(), batches[0].data)
         _count_batches(record, batches)
@@ -168,6 +170,18 @@ class Epochs:
             self._draw_bar(logs)
         self._rescue.regroup_if_alone(stage.snapshot)
         stage.stop_if_voted(votes)
+
+    def _most_ahead(self, taken: int) -> int:
+        """The batches to load during this call: the next call's, unless the script may act in between."""
+        arguments, record, call = self._arguments, self._record, self._call
+        if self._callbacks.own_batch_hooks or not (self._source.can_overlap() and call.is_pure_graph()):
+            return 0
+        left = [call.length]
+        if arguments.steps_per_epoch:
+            left.append(arguments.steps_per_epoch - record.epoch_steps - taken)
+        if arguments.validate_every:
+            left.append(-(record.step + taken) % arguments.validate_every)
+        return min(left)
 
     def _draw_bar(self, logs: Mapping[str, Any]) -> None:
         """Data of unknown length is taken to be as long as in the epoch before."""

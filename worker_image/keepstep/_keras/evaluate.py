@@ -114,11 +114,17 @@ class Evaluation:
             new = Cursor(self._source, self._key, Position(lap, done))
             return cursors.setdefault(self._collective.generation, new)
 
+        def most(after: int) -> int:
+            return int(min(self._call.length, (self.steps or math.inf) - after))
+
         def take_and_test() -> tuple[list[Batch], Outcome, Collected]:
-            batches = cursor().take(int(min(self._call.length, (self.steps or math.inf) - done)))
+            batches = cursor().take(most(done))
             numbers = range(done, done + len(batches))
             seeds = [self._boundary.seeds(Purpose.VALIDATION, *position, each) for each in numbers]
-            return batches, *self._test(batches, seeds, self._shutdown.vote(delay=delay))
+            may_overlap = self._source.can_overlap() and not (callbacks.own_test_hooks or self._reducers)
+            ahead = most(done + len(batches)) if may_overlap and self._call.is_pure_graph() else 0
+            with cursor().reading_ahead(ahead):
+                return batches, *self._test(batches, seeds, self._shutdown.vote(delay=delay))
 
         with self._progress.during(Phase.TRACING_EVALUATION), self._boundary.evaluating():
             cursors, position = dict[int, Cursor](), (self._key.seed, age)

@@ -1,8 +1,10 @@
 """Hands out a source's batches, and keeps the position among them."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import islice
 
 from keepstep._core.data.source import Batch, Key, Source
 
@@ -31,6 +33,7 @@ class Cursor:
         self._rest: Iterator[Batch] | None = None
         self._ahead: list[Batch] = []
         self._last: Batch | None = None
+        self._thread: ThreadPoolExecutor | None = ThreadPoolExecutor(1, "keepstep-loader")
         self._before_take: tuple[int, int, Batch | None] = position.lap, position.offset, None
 
     def resume(self, held: range) -> bool:
@@ -62,7 +65,7 @@ class Cursor:
             position.lap, position.offset, self._rest = position.lap + 1, 0, None
         batches: list[Batch] = []
         while len(batches) < most and not self.lap_is_over():
-            batches.append(self._ahead.pop())
+            batches.append(self._ahead.pop(0))
         if not batches:
             raise ValueError(f"The data gave no batch in pass {position.lap + 1}: it must be readable again.")
         position.offset += len(batches)
@@ -70,6 +73,21 @@ class Cursor:
         if self._source.reads_ahead:
             self.lap_is_over()
         return batches
+
+    @contextmanager
+    def reading_ahead(self, most: int) -> Iterator[None]:
+        """So many batches of this lap are read meanwhile. The caller must run none of the script's code."""
+        wanted = most - len(self._ahead)
+        if not (wanted > 0 and self._thread and self._rest and self._source.can_overlap()):
+            yield
+            return
+        reading = self._thread.submit(self._ahead.extend, islice(self._rest, wanted))
+        try:
+            yield
+        finally:
+            # Some loaders work only in the script's own thread. Any other error comes again there.
+            if reading.exception() or not self._source.can_overlap():
+                self._thread, self._rest, self._ahead = None, None, []
 
     def take_again(self) -> Batch:
         self._position.offset, self._rest, self._ahead = self._position.offset - 1, None, []
@@ -93,4 +111,6 @@ class Cursor:
         self._source.end_epoch(self._key, self._position.lap, self._position.offset)
 
     def settle(self) -> None:
+        if self._source.can_overlap():
+            self._rest = None  # which ends its loading processes
         self._source.leave(self._key, self._position.lap, self._position.offset)

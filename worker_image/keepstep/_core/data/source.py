@@ -78,6 +78,10 @@ class Source(ABC):
     def digest(self, data: Any) -> str:
         """Of a batch's data, by which a new process knows it again."""
 
+    def can_overlap(self) -> bool:
+        """Whether another thread may read while a step runs. Its batches may be dropped and read again."""
+        return False
+
     def sample_batch(self, collective: Collective) -> Batch:
         """One of the usual size, which moves nothing on."""
         return next(self.read(Key(0, 0), 0, 0))

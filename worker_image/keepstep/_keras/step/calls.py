@@ -44,6 +44,9 @@ class Call(Protocol):
     def take_back(self) -> int | None:
         """After a call that lost a peer: how many of its steps stand, or None if the state is torn."""
 
+    def is_pure_graph(self) -> bool:
+        """Whether the next call runs none of the script's Python, as tracing or a `py_function` would."""
+
 
 def call_for(
     model: Any,
@@ -114,6 +117,13 @@ class InStep:
     def take_back(self) -> int | None:
         return self._undo.take_back() if self._undo else None
 
+    def is_pure_graph(self) -> bool:
+        return self._traced is not None and PYTHON.isdisjoint(self._kinds)
+
+    @cached_property
+    def _kinds(self) -> set[str]:
+        return operations_in(self._traced.graph, unless_named=clock.MARK)
+
     def _run(self, data: Any, seeds: Any, vote: Any, counts: Any) -> Any:
         votes, logs, predictions = self._step.in_step(data, seeds, vote, counts[0], counts[1])
         self._names = list(logs)  # a function returns a dict sorted
@@ -127,9 +137,8 @@ class InStep:
                 break
         self._one = one
         if self.length > 1:
-            kinds = operations_in(self._traced.graph, unless_named=clock.MARK)
-            self.runs_python = not PYTHON.isdisjoint(kinds)
-            self._gathers_rows = bool(self._step.gathered) or "CollectiveGatherV2" in kinds
+            self.runs_python = not self.is_pure_graph()
+            self._gathers_rows = bool(self._step.gathered) or "CollectiveGatherV2" in self._kinds
 
     def _take(self, batches: list[Batch], seeds: list[Any], vote: int) -> Outcome:
         counts = np.array([[batch.own, batch.whole] for batch in batches], np.int32)
@@ -205,6 +214,9 @@ class InShards:
     def take_back(self) -> int:
         return 0
 
+    def is_pure_graph(self) -> bool:
+        return self._has_run and not self.function.runs_python
+
     @cached_property
     def function(self) -> ShardedFunction:
         def run(data: Any, seeds: Any, vote: Any, counts: Any) -> Any:
@@ -242,6 +254,9 @@ class _Round:
 
     def take_back(self) -> None:
         return None
+
+    def is_pure_graph(self) -> bool:
+        return False  # it updates metrics here
 
 
 def _end_to_end(parts: Sequence[Any]) -> tuple[Any, Any]:

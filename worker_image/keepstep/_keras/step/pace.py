@@ -54,3 +54,6 @@ class Paced:
 
     def take_back(self) -> int | None:
         return self._call.take_back()
+
+    def is_pure_graph(self) -> bool:
+        return self._call.is_pure_graph()

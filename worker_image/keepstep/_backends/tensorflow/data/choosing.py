@@ -16,7 +16,7 @@ import tensorflow as tf
 from keepstep._backends.tensorflow.data import rows
 from keepstep._backends.tensorflow.data.arrays import as_arrays, is_arrays
 from keepstep._backends.tensorflow.data.datasets import DatasetPerPart, GlobalBatches
-from keepstep._backends.tensorflow.data.examples import Arrays, Examples, Indexable
+from keepstep._backends.tensorflow.data.examples import Arrays, Examples, Indexable, LoadedExamples
 from keepstep._backends.tensorflow.data.generators import Generated
 from keepstep._backends.tensorflow.data.py_dataset import NumberedBatches, is_py_dataset
 from keepstep._backends.tensorflow.data.source import TensorSource, Use, length_of
@@ -79,7 +79,8 @@ def keras_source(
         given = batch_size if callable(data.x) else None
         return _compared(_batched(data.x, collective, argument, given, shuffle, use), collective, argument)
     items = _indexable(data.x, argument)
-    return _compared(Examples(items, Order(items.length, size, shuffle), collective), collective, argument)
+    source = LoadedExamples(items, Order(items.length, size, shuffle), collective, use.epoch_steps)
+    return _compared(source, collective, argument)
 
 
 def loop_source(
@@ -91,6 +92,8 @@ def loop_source(
     examples = Arrays(as_arrays(data, "data"), "data") if is_arrays(data) else _indexable(data, "data")
     size = require_whole("batch_size", batch_size, 1 if collective.shards else collective.replicas)
     order = EndlessOrder(examples.length, size)
+    if isinstance(examples, Indexable):
+        return _compared(LoadedExamples(examples, order, collective, None), collective, "data")
     return _compared(Examples(examples, order, collective), collective, "data")
 
 
@@ -136,6 +139,9 @@ class ClassWeighted(TensorSource):
 
     def read(self, key: Key, lap: int, start: int) -> Iterator[Batch]:
         return map(self._weighted_batch, self._inner.read(key, lap, start))
+
+    def can_overlap(self) -> bool:
+        return self._inner.can_overlap()
 
     def settle(self, key: Key, laps: int) -> None:
         self._inner.settle(key, laps)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import tensorflow as tf
 
 from keepstep._backends.tensorflow.data import rows
 from keepstep._backends.tensorflow.data.arrays import narrowed
+from keepstep._backends.tensorflow.data.loader import Loader
 from keepstep._backends.tensorflow.data.source import TensorSource, length_of
 from keepstep._core import randomness
 from keepstep._core.cluster.collective import Collective
@@ -32,6 +34,7 @@ class Indexable:
 
     def __init__(self, items: Any, argument: str) -> None:
         self._items, self._argument, self.length = items, argument, len(items)
+        self.loader = Loader(items)
         if not self.length:
             raise ValueError(f"{argument} has no examples.")
 
@@ -69,8 +72,31 @@ class Examples(TensorSource):
         return self._examples.take(self._order.first_examples(), ())
 
     def read(self, key: Key, lap: int, start: int) -> Iterator[Batch]:
-        for indices, step in self._order.batches(key, lap, start):
-            yield Batch.cut(len(indices), self._collective, partial(self._take, indices, (key.seed, step)))
+        return map(partial(self._batch, key), self._order.batches(key, lap, start))
+
+    def _batch(self, key: Key, order: tuple[Any, int]) -> Batch:
+        indices, step = order
+        return Batch.cut(len(indices), self._collective, partial(self._take, indices, (key.seed, step)))
 
     def _take(self, indices: Any, position: tuple[int, ...], run: slice) -> Any:
         return self._examples.take(indices[run], position)
+
+
+class LoadedExamples(Examples):
+    """Of an indexable object, whose loading can go on beside the steps."""
+
+    def __init__(self, examples: Indexable, order: Order, collective: Collective, steps: int | None) -> None:
+        """`steps` are the batches of an epoch, if that is not a lap."""
+        super().__init__(examples, order, collective)
+        self._loader, self._steps = examples.loader, steps
+
+    def read(self, key: Key, lap: int, start: int) -> Iterator[Batch]:
+        def epoch(order: tuple[Any, int]) -> int:
+            return (order[1] - key.origin) // self._steps if self._steps else lap
+
+        # Between two epochs a callback may change the object.
+        for _, orders in groupby(self._order.batches(key, lap, start), epoch):
+            yield from self._loader.each(partial(self._batch, key), orders)
+
+    def can_overlap(self) -> bool:
+        return not self._loader.uses_variables

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from enum import IntEnum
-from itertools import count
+from functools import partial
+from itertools import count, groupby
 from typing import Any
 
 import keras
 
 from keepstep._backends.tensorflow.data.arrays import as_batch
+from keepstep._backends.tensorflow.data.loader import Loader
 from keepstep._backends.tensorflow.data.source import SAMPLES, TensorSource, Use, common_spec, share_of
 from keepstep._backends.tensorflow.patches import dialect_of
 from keepstep._core import randomness
@@ -38,8 +40,7 @@ class NumberedBatches(TensorSource):
             raise ValueError(f"{argument} has no batches.")
         self.endless = self.batches is None
         self.identity = {"batches": self.batches, "shuffle": shuffle}
-        # The batches in an epoch, if that is not a lap.
-        self._steps = use.steps if use.has_epochs and not use.evaluating else None
+        self._steps, self._loader = use.epoch_steps, Loader(items)
         self._opens = use.has_epochs and isinstance(items, keras.utils.PyDataset)
         # On the dataset itself: one that a callback holds is restored, and must not get its hooks twice.
         self._counter = f"_keepstep_hooks_{argument}_{use.evaluating}"
@@ -59,10 +60,18 @@ class NumberedBatches(TensorSource):
         self._call_hooks(key, self._epoch(lap, 0), _Hook.BEGIN)
         length = self._lap_length()
         order = randomness.permutation(length, *position) if self._shuffle and length else None
-        for place in count(start) if length is None else range(start, length):
-            self._call_hooks(key, self._epoch(lap, place), _Hook.BEGIN)
+
+        def load(place: int) -> Batch:
             batch = self._load(place if order is None else int(order[place]), position)
-            yield share_of(batch, self._collective, self._where)
+            return share_of(batch, self._collective, self._where)
+
+        places = count(start) if length is None else range(start, length)
+        for epoch, of_epoch in groupby(places, partial(self._epoch, lap)):
+            self._call_hooks(key, epoch, _Hook.BEGIN)
+            yield from self._loader.each(load, of_epoch)
+
+    def can_overlap(self) -> bool:
+        return not self._loader.uses_variables
 
     def has_moved_on(self, lap: int, offset: int) -> bool:
         return bool(vars(self._items)[self._counter] > len(_Hook) * self._epoch(lap, offset - 1) + _Hook.END)

@@ -28,6 +28,11 @@ class Use(NamedTuple):
     seed: int = 0
     notes: Notes | None = None
 
+    @property
+    def epoch_steps(self) -> int | None:
+        """The batches in an epoch, if that is not a lap."""
+        return self.steps if self.has_epochs and not self.evaluating else None
+
 
 class TensorSource(Source):
     @abstractmethod
