@@ -61,6 +61,15 @@ def test_each_gets_what_was_meant_for_it(group, size, processes):
     assert at_once(exchange, meshes) == [([10 * x + own for x in ranks], ranks, 7) for own in ranks]
 
 
+def test_more_arrays_travel_than_one_system_call_takes(group):
+    def exchange(each):
+        sent, received = np.arange(3000) + each.rank, np.zeros(3000, int)
+        each.swap(lambda _: list(sent[:, None]), lambda _: list(received[:, None]))
+        return received.tolist()
+
+    assert at_once(exchange, group(2)) == [list(range(1, 3001)), list(range(3000))]
+
+
 def test_all_hear_of_a_lost_leader_and_meet_again_in_another_order(group):
     leader, *others = group(4)
     leader.leave()

@@ -30,6 +30,8 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 2, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 4}
 _HELLO = struct.Struct("!IIH?")
 _LENGTH = struct.Struct("!Q")
 _WELCOME = b"k"
+# In one system call. A deep model has more gradients.
+_MOST_BUFFERS = os.sysconf("SC_IOV_MAX")
 # Each is contiguous.
 Arrays = Sequence[Any]
 LOST = "a peer has left the group"
@@ -204,14 +206,14 @@ class _Flow:
         """As far as it can without waiting. Returns whether anything is left."""
         if self._unsent:
             with contextlib.suppress(BlockingIOError):
-                _drop(self._unsent, self.line.sendmsg(self._unsent))
+                _drop(self._unsent, self.line.sendmsg(self._unsent[:_MOST_BUFFERS]))
         if self._unread:
             with contextlib.suppress(BlockingIOError):
                 self._receive()
         return bool(self.awaited)
 
     def _receive(self) -> None:
-        if not (count := self.line.recvmsg_into(self._unread)[0]):
+        if not (count := self.line.recvmsg_into(self._unread[:_MOST_BUFFERS])[0]):
             raise ConnectionResetError("its connection has closed")
         _drop(self._unread, count)
         self._read += count
