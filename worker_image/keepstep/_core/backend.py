@@ -77,6 +77,11 @@ class Backend(ABC, Generic[B]):
         """Blocks until every worker has come, and has `shutdown` listen as soon as the framework allows."""
 
     @classmethod
+    def is_broken_by(cls, error: BaseException, settings: Settings) -> bool:
+        """Whether `join`, or the collective that it has made, has lost a peer."""
+        return cls.collective_class.is_broken_by(error)
+
+    @classmethod
     def processes(cls) -> int:
         """In how many a worker trains."""
         return 1

@@ -52,7 +52,7 @@ def start(options: Options, backend_class: type[Backend[B]]) -> Session[B]:
     has_peers = membership.size > 1 and not (membership.is_evaluator or membership.is_newcomer)
 
     def tell(error: BaseException) -> None:
-        if has_peers and backend_class.collective_class.is_broken_by(error):
+        if has_peers and backend_class.is_broken_by(error, settings):
             shutdown.exit(Activity.PEER_LOST, f"Lost a peer while starting ({cause_of(error)}).")
         if isinstance(error, OutOfStepError):
             shutdown.exit(Activity.STOPPED, str(error))

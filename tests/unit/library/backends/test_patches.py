@@ -129,6 +129,15 @@ def test_the_variables_that_a_function_writes_are_found_also_in_a_branch():
     }
 
 
+def test_values_go_into_a_flat_function_and_come_back_as_views():
+    weight = tf.Variable([2.0, 3.0])
+    function = graphs.flat_function(lambda x: ([x * weight], []), [tf.TensorSpec([])])
+    (product,) = function([graphs.from_host(np.float64(2), tf.float32)])
+    array = graphs.on_host(product)
+    assert (array.tolist(), array.flags.writeable) == ([4, 6], False)
+    assert np.shares_memory(array, graphs.on_host(product))
+
+
 def test_a_nested_function_can_be_traced_afresh_or_into_its_caller():
     places = []
     inner = tf.function(lambda: places.append(graphs.in_nested_graph()), autograph=False)

@@ -73,6 +73,12 @@ def test_a_sum_before_the_loss_keeps_no_activation_for_each_shard(collective, mo
     assert max(kept) == 3
 
 
+def test_a_store_that_does_not_answer_is_not_taken_for_a_lost_peer(collective):
+    collective.size = 2
+    errors = [tf.errors.UnavailableError(None, None, "the bucket does not answer"), PeerLostError("gone")]
+    assert list(map(collective.is_peer_loss, errors)) == [False, True]
+
+
 def test_a_step_that_loses_a_peer_in_its_second_sum_has_changed_nothing(collective, monkeypatch):
     first, second, count = tf.Variable(1.0), tf.Variable(1.0), tf.Variable(0.0)
 

@@ -40,7 +40,7 @@ _RESHUFFLED = (
 
 
 class TensorFlowBackend(Backend[Boundary]):
-    collective_class = ShardCollective  # it knows both kinds of lost peer
+    collective_class = StrategyCollective
     collective: StrategyCollective
     codec = CODEC
 
@@ -62,6 +62,10 @@ class TensorFlowBackend(Backend[Boundary]):
             if options.all_reduce == "auto":
                 collective.prefer_nccl()
         return cls(collective)
+
+    @classmethod
+    def is_broken_by(cls, error: BaseException, settings: Settings) -> bool:
+        return (ShardCollective if settings.shards else cls.collective_class).is_broken_by(error)
 
     @property
     def device(self) -> str:

@@ -27,10 +27,6 @@ class ShardCollective(MeshCollective, StrategyCollective):
         MeshCollective.__init__(self, Mesh(), settings)
         self._shard: Any = 0
 
-    @staticmethod
-    def is_broken_by(error: BaseException) -> bool:
-        return MeshCollective.is_broken_by(error) or StrategyCollective.is_broken_by(error)
-
     @property
     def replica(self) -> Any:
         """A tensor while a step is traced, since one graph serves all shards."""
