@@ -16,7 +16,7 @@ from keepstep_operator.manifests.agent import build_agent
 from keepstep_operator.manifests.gang import join_gang
 from keepstep_operator.manifests.kueue import join_queue
 from keepstep_operator.manifests.mesh import ask_for_native_sidecar
-from keepstep_operator.manifests.ports import HOST_PORTS, choose_ports, declare_ports
+from keepstep_operator.manifests.ports import choose_ports, declare_ports
 from keepstep_operator.resource.base import Json
 from keepstep_operator.resource.elastic import Newcomer
 from keepstep_operator.resource.job import TrainingJob
@@ -121,8 +121,6 @@ def _build(job: TrainingJob, slot: Slot, serial: int, peers: Assignment, told: A
     variables = {**shared, **_agent_variables(job, slot, has_launcher), **access.variables}
     agent.update(env=[*_env(variables), *access.secret_variables], volumeMounts=[*_MOUNTS, *access.mounts])
     declare_ports(spec, trainer, agent, ports)
-    if job.is_elastic and ports.peer in HOST_PORTS:  # a newcomer listens before it is told its peers
-        trainer["env"] += _env({names.PEER_PORT: ports.peer})
     # Last, so that the template's own sidecars are up before the agent needs the network.
     spec["initContainers"] = [*spec.get("initContainers", []), agent]
     for secret in job.status.agent.image_pull_secrets if job.status.agent else ():

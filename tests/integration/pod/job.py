@@ -28,7 +28,6 @@ class Job:
         (self._ports[index],) = free_ports(1)
         parameters = {**self._parameters, "enough": self._folder / "enough"}
         pod.env |= {f"KEEPSTEP_PARAM_{name.upper()}": str(value) for name, value in parameters.items()}
-        pod.env["KEEPSTEP_PEER_PORT"] = str(self._ports[index])
         pod.assign("Prepare", successor=pod.attempt if joins else None, joins=joins, **self._told | told)
         pod.env |= self._variables or {}
         script, framework = SCRIPTS / self._script, parameters.get("framework", "tensorflow")

@@ -71,8 +71,6 @@ OBJECTIVE_REPORT_AT = "KEEPSTEP_OBJECTIVE_REPORT_AT"
 DRILL = "KEEPSTEP_DRILL"
 # In an elastic job: the shards of a new run whose script names no number.
 DEFAULT_SHARDS = "KEEPSTEP_DEFAULT_SHARDS"
-# Likewise: the workers' indexes in the order of their ranks, as "2,0,3".
-MEMBERS = "KEEPSTEP_MEMBERS"
 WARM_START_STATE = "KEEPSTEP_WARM_START_STATE"
 # How many GPUs the container was given.
 GPUS = "KEEPSTEP_GPUS"

@@ -95,7 +95,6 @@ class Assignment(Record):
         variables = peer_variables(self.cluster, *self.task_of(slot), framework)
         if self.default_shards:
             variables[names.DEFAULT_SHARDS] = str(self.default_shards)
-            variables[names.MEMBERS] = ",".join(map(str, self.members.get(names.WORKER, ())))
         return variables
 
 

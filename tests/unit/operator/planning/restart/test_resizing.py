@@ -13,7 +13,6 @@ from keepstep_operator.planning.status.size import GROWING_SHARE, SAVED_UP
 from keepstep_operator.settings import Settings
 from tests.unit.operator.builders import World, job
 from tests.unit.operator.elastic_world import ElasticWorld
-from tests.unit.operator.manifests.test_pod import env_of
 from tests.unit.operator.sweep_world import SweepWorld
 
 PEER_LOST = {"outcome": "PeerLost", "activity": "PeerLost", "pending_exit_code": 76}
@@ -325,12 +324,10 @@ def test_only_being_elastic_and_not_the_size_is_in_the_hash():
     assert spec_hash(job(1)) != spec_hash(sizes[1])
 
 
-def test_on_the_hosts_network_each_pod_knows_a_port_that_no_other_has():
+def test_on_the_hosts_network_each_pod_has_a_port_that_no_other_has():
     world = ElasticWorld(2, pod_spec={"hostNetwork": True})
     world.scale(5)
-    ports = [env_of(pod["spec"]["containers"][0])["KEEPSTEP_PEER_PORT"] for pod in world.pods.values()]
-    assert ports == [str(read_pod(pod).ports.peer) for pod in world.pods.values()]
-    assert len(set(ports)) == 5
+    assert len({read_pod(pod).ports.peer for pod in world.pods.values()}) == 5
 
 
 @pytest.mark.parametrize("words", ["Kueue", "a command", "needs storage"])
