@@ -15,6 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 import keepstep
+from keepstep._backends.common.mesh import Mesh
 
 run = keepstep.init(seed=1, shards=None if "KEEPSTEP_DEFAULT_SHARDS" in os.environ else 4)
 given = {
@@ -34,10 +35,19 @@ if given["before"] == "other data" and is_second:
     x = x[::-1]
 
 
-def may_die(place):
+def is_to_die_in(place):
     cue = Path(os.environ.get("KEEPSTEP_POD_DIR", "/none"), "die")
-    if cue.exists() and cue.read_text() == place:
+    return cue.exists() and cue.read_text() == place
+
+
+def may_die(place):
+    if is_to_die_in(place):
         os.kill(os.getpid(), signal.SIGKILL)
+
+
+def reach_only_the_last_peer(mesh, outgoing, incoming, transfer=Mesh._transfer):
+    transfer(mesh, {max(outgoing): outgoing[max(outgoing)]}, incoming)
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def has_enough(step):
@@ -79,9 +89,17 @@ class EachStep(keras.callbacks.Callback):
     def on_train_batch_begin(self, batch, logs=None):
         if batch == 0:
             may_die("an epoch's first step")
+        if batch == 2 and is_to_die_in("the middle of a sum"):
+            Mesh._transfer = reach_only_the_last_peer
 
     def on_train_batch_end(self, batch, logs=None):
         may_die("on_train_batch_end")
+
+
+class EachValidationBatch(keras.callbacks.Callback):
+    def on_test_batch_end(self, batch, logs=None):
+        if batch == 1:
+            may_die("on_test_batch_end")
 
 
 class HeldOut:
@@ -168,13 +186,14 @@ elif given["before"] == "is_leader" and run.is_leader:
 elif given["before"] == "crash" and is_second:
     raise MemoryError("too little on this machine")
 
-data = {
+make_data = {
     "arrays": lambda: {"x": x, "y": y, "batch_size": 17},
     "dataset": lambda: {"x": tf.data.Dataset.from_tensor_slices((x, y)).shuffle(70).batch(17).prefetch(2)},
     "function": lambda: {"x": of_shard},
     "uneven": lambda: {"x": of_uneven_shard},
     "generator": lambda: {"x": batches(), "steps_per_epoch": 5},
-}[given["data"]]()
+}[given["data"]]
+data = make_data()
 if given["by"].startswith("steps"):
     history = in_a_loop(data["x"])
 else:
@@ -185,6 +204,9 @@ else:
     data |= {"validation_batch_size": 8} if given["by"] == "hooks" else {}
     if given["by"] == "generators":
         data |= {"validation_data": endless_held_out(), "validation_steps": 3}
+    if given["by"] == "test hooks":
+        data["validation_data"] = make_data()["x"]
+        callbacks.append(EachValidationBatch())
     callbacks += [Evaluates()] * (given["by"] == "fit, evaluating")
     history = run.fit(model, **data, verbose=0, export=False).history
 state = b"".join(each.numpy().tobytes() for each in (*model.weights, *model.optimizer.variables))

@@ -40,6 +40,8 @@ def test_survivors_keep_their_process_and_all_end_with_the_bits_of_a_calm_run(ne
         ("steps", "dataset", ("loss_of", "the loop")),
         ("steps", "function", ("loss_of",)),
         ("generators", "arrays", ("a validation that cannot be repeated",)),
+        ("test hooks", "dataset", ("on_test_batch_end",)),
+        ("test hooks", "uneven", ("on_test_batch_end", "on_test_batch_end")),
         ("steps, evaluating", "dataset", ("before evaluate", "validation", "a reducer")),
         ("fit, evaluating", "arrays", ("validation",)),
     ],
@@ -51,6 +53,18 @@ def test_a_survivor_keeps_its_process_and_its_steps_wherever_a_peer_dies(new_job
         job.kill_in(place, leader)
         job.start(*job.members)
     assert job.process_of(job.members[0]) == survivor
+    results, calm = job.finish()
+    assert results == calm
+
+
+@pytest.mark.slow
+def test_survivors_that_a_loss_has_left_a_step_apart_go_on_from_the_later_step(new_job):
+    job = new_job(3, by="hooks")
+    ahead = job.process_of(2)
+    job.kill_in("the middle of a sum", 0)
+    assert job.report(2).step == job.report(1).step + 1
+    job.start(1, 2)
+    assert job.process_of(2) == ahead
     results, calm = job.finish()
     assert results == calm
 
