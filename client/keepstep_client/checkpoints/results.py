@@ -80,16 +80,21 @@ class Results:
         store, checkpoints = self.store, self.contents().checkpoints
         if not checkpoints:
             return []
-        newest, manifest = max(checkpoints.items(), key=lambda each: each[0])
-        if not (files := [each for each in manifest.files if each.path == HISTORY]):
+        try:
+            files = self.read(checkpoints[newest := max(checkpoints)], HISTORY)
+        except UnsoundError as error:
+            raise KeepstepError(f"Cannot read {store.url}/{newest.folder}: {error}.") from None
+        if not files:
             raise KeepstepError(f"{store.url} has no metrics, since its script does not use the library.")
+        return [_row(json.loads(line)) for line in files[HISTORY].splitlines()]
+
+    def read(self, manifest: Manifest, *paths: str) -> dict[str, bytes]:
+        """Those of these files that the checkpoint has. Raises `UnsoundError` if one is damaged."""
+        files = [each for each in manifest.files if each.path in paths]
         with tempfile.TemporaryDirectory(prefix="keepstep-") as scratch:
-            try:
-                transfer.restore(store, newest.folder, replace(manifest, files=files), Path(scratch, "part"))
-            except UnsoundError as error:
-                raise KeepstepError(f"Cannot read {store.url}/{newest.folder}: {error}.") from None
-            entries = map(json.loads, Path(scratch, "part", HISTORY).read_text().splitlines())
-        return [_row(entry) for entry in entries]
+            part = Path(scratch, "part")
+            transfer.restore(self.store, manifest.id.folder, replace(manifest, files=files), part)
+            return {each.path: (part / each.path).read_bytes() for each in files}
 
     def download(self, folder: str, target: Path, meter: Meter = unmetered) -> None:
         store = self.store

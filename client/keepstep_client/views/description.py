@@ -10,6 +10,7 @@ from keepstep_client.kubectl import Json
 from keepstep_client.status import JobStatus, parse_time
 from keepstep_client.text import age, duration, fraction, printable, table, values
 from keepstep_client.views import sizes
+from keepstep_client.views.facts import end_of, objective_of
 from keepstep_client.views.restarts import restarts_of
 from keepstep_client.views.runs import made_with
 
@@ -54,7 +55,7 @@ def _facts(job: JobStatus) -> Iterator[tuple[str, str | None]]:
     yield "Metrics", values(job.metrics)
     causes = ", ".join(f"{count} {cause}" for cause, count in status.get("restartsByCause", {}).items())
     yield "Restarts", causes
-    if objective := spec.get("objective") or status.get("bestCheckpoint"):  # which may be the script's
+    if objective := objective_of(job):
         yield "Objective", f"{objective.get('goal', Goal.MINIMIZE)} {objective['metric']}"
     yield "Run", status.get("run", {}).get("url")
     if last := status.get("checkpoint"):
@@ -71,8 +72,7 @@ def _origin(checkpoint: Json) -> str:
 def _attempts(job: JobStatus) -> str:
     pauses, rows = {each.ended.number: each.pause for each in restarts_of(job)}, []
     for attempt, raw in zip(job.attempts, job.raw.get("status", {}).get("attempts", []), strict=True):
-        start, end, pause = attempt.start_time, attempt.end_time, pauses.get(attempt.number)
-        end = max(end, attempt.last_step_time or end) if end else None  # a handover trains on past its cause
+        start, end, pause = attempt.start_time, end_of(attempt), pauses.get(attempt.number)
         ending = f"{attempt.cause}: {attempt.message}" if attempt.cause else "Finished" if end else None
         rows.append(
             [

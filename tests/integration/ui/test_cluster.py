@@ -20,6 +20,7 @@ from tests.released import surface
 from tests.waiting import eventually
 
 PASSWORD = token_hex(8)
+NOISE = "WARNING: All log messages before absl::InitializeLog() is called are written to STDERR"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -49,9 +50,8 @@ def ui(server):
 def stored(server, kubectl, location, runs):
     """It lost two of four workers and got them back. It has a password in its spec, and a run in MinIO."""
     job, name = sample("elastic"), f"job-{token_hex(3)}"
-    job["spec"]["roles"]["worker"]["template"]["spec"]["containers"][0]["env"] = [
-        {"name": "A", "value": PASSWORD}
-    ]
+    (trainer,) = job["spec"]["roles"]["worker"]["template"]["spec"]["containers"]
+    trainer |= {"env": [{"name": "A", "value": PASSWORD}], "args": [f"--password={PASSWORD}"]}
     job["spec"]["objective"] = {"metric": "val_loss"}
     checkpoints = {int(each.name): each for each in (runs / "calm").iterdir() if each.name.isdecimal()}
     return put_with_run(server, job, "default", name, location, checkpoints)
@@ -170,7 +170,7 @@ def test_a_job_that_is_deleted_and_run_again_shows_nothing_of_the_last(page, ui,
 
 def test_a_failed_job_has_the_fix_that_describe_gives_and_its_last_words_as_text(page, ui, server, kubectl):
     job = sample("failed")
-    job["status"]["attempts"][-1]["logTail"] += f"\n{MARKUP}"
+    job["status"]["attempts"][-1]["logTail"] += f"\n{NOISE}\n{MARKUP}"
     inexact = {"type": "Exact", "status": "False", "reason": "Inexact", "message": f"It read {MARKUP}."}
     job["status"]["conditions"].append({**job["status"]["conditions"][0], **inexact})
     put(server, job, "default", "broken")
@@ -184,6 +184,22 @@ def test_a_failed_job_has_the_fix_that_describe_gives_and_its_last_words_as_text
         re.compile(f"Attempt 1.*albumentations.*Attempt 2.*{re.escape(MARKUP)}", re.S)
     )
     assert page.locator("main img").count() == 0
+    assert NOISE not in page.get_by_role("log").inner_text(), "as in `keepstep logs`"
+
+
+@pytest.mark.slow
+def test_jobs_are_compared_by_all_that_is_known_of_them_but_their_commands(page, ui, stored, server):
+    other = {**sample("elastic"), "status": {}}
+    other["spec"] |= {"inputs": [{"name": "images", "url": "s3://data/v2"}]}
+    other["spec"]["parameters"]["units"] = "7"
+    put(server, other, "team", "other")
+    page.goto(ui.at(f"/compare?of={path_of(stored)[1:]}&of=jobs/team/other"))
+    expect(chart(page, "The curves of loss").locator(".tag")).to_have_text(["A"])
+    # Only the one that has trained has a known seed, which is no difference.
+    expect(page.get_by_role("table", name="Differences").get_by_role("columnheader")).to_have_text(
+        ["Name", "units", "Input images"]
+    )
+    expect(rows(page, "Differences").last).to_contain_text(re.compile("other.*7.*s3://data/v2", re.S))
 
 
 @pytest.mark.slow

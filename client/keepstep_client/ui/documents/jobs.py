@@ -10,8 +10,10 @@ from keepstep_client.following import Moment, from_status
 from keepstep_client.kubectl import Json
 from keepstep_client.status import JobStatus
 from keepstep_client.ui.documents.numbers import columns, number
+from keepstep_client.ui.documents.specs import declared
 from keepstep_client.ui.sources.run import Curves
 from keepstep_client.views import lists, sizes
+from keepstep_client.views.facts import end_of, objective_of
 from keepstep_client.views.restarts import restarts_of
 from keepstep_client.views.timeline import kind_of, timeline_of
 
@@ -34,7 +36,7 @@ def details(moment: Moment, curves: Curves, now: float) -> Json:
         "fewest": job.min_workers,
         "wanted": job.workers,
         "uses": job.goodput,
-        "objective": _objective(job),
+        "objective": objective_of(job).get("metric"),
         "exact": exact and {"holds": exact.holds, "why": None if exact.holds else exact.message},
         "notes": [each.message for each in job.notes],
         "warnings": list(_warnings(job)),
@@ -43,16 +45,15 @@ def details(moment: Moment, curves: Curves, now: float) -> Json:
         "attempts": list(_attempts(job)),
         "timeline": timeline and asdict(timeline),
         "curves": columns(curves),
-        "parameters": job.raw["spec"].get("parameters", {}),
-        "settings": _settings(job),
+        **declared(job.raw["spec"]),
         "slots": [f"{name}-{index}" for name, role in roles.items() for index in range(role["replicas"])],
     }
 
 
 def _summary(moment: Moment) -> Json:
     job, metrics = moment.job, moment.metrics
-    uses = job.goodput
-    metric = next((each for each in (_objective(job), "loss", *metrics) if each in metrics), None)
+    uses, objective = job.goodput, objective_of(job).get("metric")
+    metric = next((each for each in (objective, "loss", *metrics) if each in metrics), None)
     return {
         "namespace": job.namespace,
         "name": job.name,
@@ -69,12 +70,6 @@ def _summary(moment: Moment) -> Json:
     }
 
 
-def _objective(job: JobStatus) -> str | None:
-    """The script may have declared it."""
-    declared: Json = job.raw["spec"].get("objective") or job.raw.get("status", {}).get("bestCheckpoint", {})
-    return declared.get("metric")
-
-
 def _warnings(job: JobStatus) -> Iterator[str]:
     """The conditions that spell trouble, and that the page shows nowhere else."""
     troubles = {ConditionType.CHECKPOINTING: False, ConditionType.PROGRESSING: False}
@@ -86,8 +81,7 @@ def _warnings(job: JobStatus) -> Iterator[str]:
 def _attempts(job: JobStatus) -> Iterator[Json]:
     pauses = {each.ended.number: each.pause for each in restarts_of(job)}
     for each in job.attempts:
-        # A handover trains on past its cause.
-        end = each.end_time and max(each.end_time, each.last_step_time or each.end_time)
+        end = end_of(each)
         yield {
             "number": each.number,
             "start": each.start_time and each.start_time.timestamp(),
@@ -101,16 +95,3 @@ def _attempts(job: JobStatus) -> Iterator[Json]:
             "kind": each.cause and kind_of(each.cause),
             "message": each.message,
         }
-
-
-def _settings(job: JobStatus) -> dict[str, str]:
-    """What may explain a difference, beside the parameters. A command or a variable may hold a password."""
-    worker = job.raw["spec"]["roles"][names.WORKER]
-    least = f"{job.min_workers} to " if job.min_workers else ""
-    return {
-        "workers": f"{least}{job.workers}",
-        "GPUs per worker": str(worker.get("gpus", 0)),
-        "image": ", ".join(
-            each.get("image", "") for each in worker["template"]["spec"].get("containers", ())
-        ),
-    }

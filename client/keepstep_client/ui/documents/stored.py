@@ -4,6 +4,7 @@ import json
 
 from keepstep_client.kubectl import Json
 from keepstep_client.ui.documents.numbers import columns, number
+from keepstep_client.ui.documents.specs import declared
 from keepstep_client.ui.sources.run import Checkpoint, Run
 
 
@@ -16,13 +17,19 @@ def encoded(run: Run) -> bytes:
         "modelCommand": run.model_command,
         "exact": _exact(run),
         "objective": (record.get("objective") or {}).get("metric"),
-        "parameters": record.get("parameters") or {},
-        "settings": {name: str(record[name]) for name in ("seed", "shards") if record.get(name) is not None},
+        # Each of these three is None if it is not known, and so cannot be compared.
+        **(declared(run.spec) if run.spec else {"parameters": record.get("parameters"), "settings": None}),
+        "options": _options(record) if record else None,
         "resumed": [{"attempt": attempt, "step": step} for attempt, step in run.resumed.items()],
         "damage": run.damage,
         "curves": columns(run.curves),
     }
     return json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
+
+
+def _options(record: Json) -> dict[str, str]:
+    """Those of `keepstep.init`."""
+    return {name.title(): str(record[name]) for name in ("seed", "shards") if record.get(name) is not None}
 
 
 def _exact(run: Run) -> Json | None:

@@ -11,7 +11,8 @@ from keepstep.protocol.records import Score
 from keepstep_agent.storage import layout
 from keepstep_agent.storage.scores import parse_score, rank
 from keepstep_client.errors import KeepstepError
-from keepstep_client.ui.sources.run import RECORD, Checkpoint, Run, read_checkpoint
+from keepstep_client.kubectl import Json
+from keepstep_client.ui.sources.run import RECORD, Checkpoint, Curves, Run, parse_checkpoint
 
 # Where scripts keep their runs, unless they are told otherwise. Then what a run has from its start.
 _USUAL, _WORK = ".keepstep", ".keepstep-work"
@@ -43,11 +44,15 @@ def read(folder: Path) -> Run:
     # The script would resume from an earlier one too.
     for step, path in reversed(paths.items()):
         try:
-            record, curves = read_checkpoint(path)
+            record, curves = _parse(path)
             return replace(run, record=record, curves=curves, is_local=path != folder)
         except KeepstepError as error:
             run = replace(run, damage=run.damage or f"Checkpoint {step} is damaged: {error}.")
     return run
+
+
+def _parse(checkpoint: Path) -> tuple[Json, Curves]:
+    return parse_checkpoint(lambda name: (checkpoint / name).read_bytes())
 
 
 def _is_run(folder: Path) -> bool:
@@ -67,7 +72,7 @@ def _step_of(checkpoint: Path) -> int:
     if checkpoint.name.isdecimal():
         return int(checkpoint.name)
     with suppress(KeepstepError, LookupError, TypeError):
-        return sum(stage["step"] for stage in read_checkpoint(checkpoint)[0]["stages"])
+        return sum(stage["step"] for stage in _parse(checkpoint)[0]["stages"])
     return 0
 
 

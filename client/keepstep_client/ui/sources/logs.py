@@ -8,6 +8,7 @@ from rich.text import Text
 
 from keepstep_client.kubectl import Json
 from keepstep_client.logs import LogLine, Logs
+from keepstep_client.logs.noise import is_noise
 from keepstep_client.status import JobStatus
 from keepstep_client.text import printable
 from keepstep_client.ui.feeds import Pause
@@ -46,11 +47,15 @@ def tail(
             yield job
 
     logs = open_logs()
-    yield (lines := Tail(logs.so_far(first, MOST_LINES + 1)))
-    for line in () if first.is_over else logs.as_they_come(statuses()):
+    yield (lines := Tail(_telling(logs.so_far(first, None))))
+    for line in () if first.is_over else _telling(logs.as_they_come(statuses())):
         lines.add(line)
     while pause(1):  # nothing more will come, and it is not to be read again
         pass
+
+
+def _telling(lines: Iterable[LogLine]) -> Iterator[LogLine]:
+    return (each for each in lines if not is_noise(each.text))
 
 
 def _as_a_terminal_leaves_it(text: str) -> str:

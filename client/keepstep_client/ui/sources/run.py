@@ -2,8 +2,8 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from keepstep.protocol.folder import HISTORY
 from keepstep.protocol.records import Score
@@ -45,14 +45,16 @@ class Run:
     resumed: dict[int, int] = field(default_factory=dict)
     # What gets the exported model.
     model_command: str | None = None
+    # Its job's, if that exists or has left it in the run.
+    spec: Json | None = None
 
 
-def read_checkpoint(folder: Path) -> tuple[Json, Curves]:
-    """Its record, and its history. A metric that is a list has no curve."""
+def parse_checkpoint(read: Callable[[str], bytes]) -> tuple[Json, Curves]:
+    """Its record and its history, from what reads its files. A metric that is a list has no curve."""
     curves: Curves = defaultdict(dict)
     try:
-        record = dict(json.loads((folder / RECORD).read_bytes()))
-        for entry in map(json.loads, (folder / HISTORY).read_text(encoding="utf-8").splitlines()):
+        record = dict(json.loads(read(RECORD)))
+        for entry in map(json.loads, read(HISTORY).splitlines()):
             for name, value in entry["metrics"].items():
                 if not isinstance(value, list):
                     curves[name][entry["step"]] = float(value)  # NaN and the infinities are text

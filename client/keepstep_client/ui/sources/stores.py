@@ -2,16 +2,13 @@
 
 import re
 import shlex
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from keepstep.protocol.folder import HISTORY
 from keepstep.protocol.names import BEST
-from keepstep_agent.storage import transfer
 from keepstep_agent.storage.catalog import Contents
 from keepstep_agent.storage.claims import all_claims
 from keepstep_agent.storage.errors import FatalError, UnsoundError
@@ -19,7 +16,7 @@ from keepstep_client.checkpoints.locating import locate
 from keepstep_client.checkpoints.results import MODEL, Results
 from keepstep_client.errors import KeepstepError
 from keepstep_client.kubectl import Kubectl
-from keepstep_client.ui.sources.run import RECORD, Checkpoint, Run, read_checkpoint
+from keepstep_client.ui.sources.run import RECORD, Checkpoint, Run, parse_checkpoint
 
 # Takes the end of the new folder's name, and the flag that says what to pull.
 Pull = Callable[[str, str], str]
@@ -30,7 +27,8 @@ def read(target: str, kubectl: Kubectl, endpoint: str | None) -> Run:
     with locate(target, kubectl, endpoint) as found:
         flags = [*kubectl.flags, *([f"--endpoint={endpoint}"] if endpoint else [])]
         contents, pull = found.contents(), partial(_pull, found.name or found.store.url, flags)
-        run = Run(found.store.url, list(_checkpoints(found, contents, pull)), resumed=_resumed(found))
+        checkpoints, spec = list(_checkpoints(found, contents, pull)), found.record and found.record["spec"]
+        run = Run(found.store.url, checkpoints, resumed=_resumed(found), spec=spec)
         with suppress(KeepstepError):
             found.folder_of(MODEL)
             run = replace(run, model_command=pull("model", "--model"))
@@ -65,17 +63,12 @@ def _resumed(found: Results) -> dict[int, int]:
 
 
 def _with_history(run: Run, found: Results, contents: Contents) -> Run:
-    if not contents.checkpoints:
+    if (newest := max(contents.checkpoints, default=None)) is None:
         return run
-    manifest = contents.checkpoints[newest := max(contents.checkpoints)]
-    if not (files := [each for each in manifest.files if each.path in (RECORD, HISTORY)]):
-        return run
-    with tempfile.TemporaryDirectory(prefix="keepstep-") as scratch:
-        try:
-            transfer.restore(
-                found.store, newest.folder, replace(manifest, files=files), Path(scratch, "part")
-            )
-            record, curves = read_checkpoint(Path(scratch, "part"))
-        except (UnsoundError, KeepstepError) as error:
-            return replace(run, damage=f"Checkpoint {newest} is damaged: {error}.")
+    try:
+        if not (files := found.read(contents.checkpoints[newest], RECORD, HISTORY)):
+            return run
+        record, curves = parse_checkpoint(files.__getitem__)
+    except (UnsoundError, KeepstepError) as error:
+        return replace(run, damage=f"Checkpoint {newest} is damaged: {error}.")
     return replace(run, record=record, curves=curves)

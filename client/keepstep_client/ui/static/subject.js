@@ -23,6 +23,8 @@ export function useSubject(path) {
     job,
     run,
     objective: job?.objective ?? run?.objective,
+    // Texts by their names, in three sets. One that is not known is null or undefined.
+    facts: [owner?.parameters, owner?.settings, run?.options],
     curves: owner ? memo(owner, [run], () => joined(run?.curves ?? [], job?.curves ?? [])) : new Map(),
   };
 }

@@ -85,18 +85,19 @@ function curves(subjects) {
   return card("Curves by step", body, html`<div class="tools">${drawingButtons(how)}</div>`);
 }
 
+/** A column for each name in that set of facts whose value differs, among those that know the set. */
+function differing(subjects, set) {
+  const valueOf = ({ facts }, name) => new Map(Object.entries(facts[set] ?? {})).get(name);
+  const known = subjects.filter((each) => each.facts[set]);
+  return [...new Set(known.flatMap((each) => Object.keys(each.facts[set])))]
+    .sort()
+    .filter((name) => new Set(known.map((each) => valueOf(each, name))).size > 1)
+    .map((name) => ({ title: name, kind: "fact", cell: (each) => format.text(valueOf(each, name)) }));
+}
+
 function differences(subjects) {
-  const known = subjects.filter((each) => each.job ?? each.run);
-  const differing = (field) => {
-    const valueOf = (subject, name) =>
-      new Map(Object.entries((subject.job ?? subject.run)?.[field] ?? {})).get(name);
-    const names = new Set(known.flatMap((each) => Object.keys((each.job ?? each.run)[field])));
-    return [...names]
-      .sort()
-      .filter((name) => new Set(known.map((each) => valueOf(each, name))).size > 1)
-      .map((name) => ({ title: name, kind: "parameter", cell: (each) => format.text(valueOf(each, name)) }));
-  };
-  const columns = [...differing("parameters"), ...differing("settings")];
+  const known = subjects.filter((each) => each.facts[0]);
+  const columns = subjects[0].facts.flatMap((_, set) => differing(subjects, set));
   const name = ({ look, tag, path, name, job, live }) =>
     html`<span class="entry">${swatch(look)}<b>${tag}</b><a href="/${path}">${name}</a></span>
       <div class="remark">${job ? phase(job.phase) : live.data?.gone ? phase("Deleted") : nothing}</div>`;

@@ -20,8 +20,8 @@ export function inexactNotice(exact) {
   );
 }
 
-export function parameters({ parameters, settings }) {
-  const pairs = [...Object.entries(parameters), ...Object.entries(settings)];
+export function parameters({ facts }) {
+  const pairs = facts.flatMap((each) => Object.entries(each ?? {}));
   const pair = ([name, value]) =>
     html`<div>
       <dt>${name}</dt>

@@ -45,7 +45,7 @@ function overview(subject) {
   ${job.shortage ? notice("muted", prose(job.shortage)) : nothing}
   ${job.warnings.map((each) => notice("warn", prose(each)))}${job.notes.map((each) => notice("muted", prose(each)))}
   ${unreadable ? trouble(unreadable, stored.data ? "Its checkpoints may be out of date." : consequence) : nothing}
-  ${figures(figuresOf(job))}${training(subject)}${attempts(job)}${checkpoints(subject)}${parameters(job)}`;
+  ${figures(figuresOf(job))}${training(subject)}${attempts(job)}${checkpoints(subject)}${parameters(subject)}`;
 }
 
 function figuresOf(job) {

@@ -67,7 +67,7 @@ function shown({ lines, isCut }, job, slot) {
   };
   const whole = html`<p class="hint">
     These are the last ${count(lines.length)} lines.
-    <code>keepstep logs ${job.name} -n ${job.namespace}</code> has all.
+    <code>keepstep logs ${job.name} -n ${job.namespace} --all</code> has all.
   </p>`;
   return html`<ks-following class="log" role="log" aria-live="off" aria-label="Log" tabindex="0"
       >${repeat(found, (each) => each.number, line)}</ks-following

@@ -31,5 +31,5 @@ export function storedRun(subject) {
     ],
     exactFigure(run.exact, "Known from the library's first checkpoint"),
   ];
-  return html`${inexactNotice(run.exact)}${figures(entries)}${training(subject)}${checkpoints(subject)}${parameters(run)}`;
+  return html`${inexactNotice(run.exact)}${figures(entries)}${training(subject)}${checkpoints(subject)}${parameters(subject)}`;
 }

@@ -1,0 +1,16 @@
+"""What `describe` and the page both work out from a job's status."""
+
+from datetime import datetime
+
+from keepstep_client.kubectl import Json
+from keepstep_client.status import Attempt, JobStatus
+
+
+def objective_of(job: JobStatus) -> Json:
+    """With its `metric` and perhaps its `goal`, or empty. The script may have declared it."""
+    return dict(job.raw["spec"].get("objective") or job.raw.get("status", {}).get("bestCheckpoint", {}))
+
+
+def end_of(attempt: Attempt) -> datetime | None:
+    """A handover trains on past its cause."""
+    return attempt.end_time and max(attempt.end_time, attempt.last_step_time or attempt.end_time)
