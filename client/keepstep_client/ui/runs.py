@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from pathlib import Path
 
-from keepstep_client.errors import KeepstepError
 from keepstep_client.kubectl import Json, Kubectl
 from keepstep_client.ui.documents import stored
+from keepstep_client.ui.documents.problems import NoRunError
 from keepstep_client.ui.feeds import Feeds, Reading
 from keepstep_client.ui.sources import changes, folders, stores
 from keepstep_client.ui.sources.run import Run
@@ -40,10 +40,7 @@ class Runs:
 
     def stored(self, name: str) -> Reading[bytes]:
         if (place := self.places().get(name)) is None:
-            missing = (
-                f"There is no run {name} in {', '.join(self._targets)}. It may have been deleted or moved."
-            )
-            return Reading(error=KeepstepError(missing))
+            return Reading(error=NoRunError(f"There is no run {name} in {', '.join(self._targets)}."))
         version, read = self._reader(place)
         return self._feeds.read(place, partial(changes.on_change, version, lambda: stored.encoded(read())))
 

@@ -110,6 +110,9 @@ def test_runs_are_compared_by_keyboard_beside_the_parameters_that_differ(page, u
     curves = chart(page, "The curves of val_loss")
     expect(curves.locator(".tag")).to_have_count(2)
     assert [inked(curves, each)[-1] for each in ("line-0", "line-1")] == pytest.approx([1, 0.1], abs=0.01)
+    for width in (1280, 1010):
+        page.set_viewport_size({"width": width, "height": 700})
+        assert differences.evaluate("(table) => table.offsetWidth <= table.parentElement.offsetWidth")
     page.set_viewport_size({"width": 380, "height": 700})
     eventually(lambda: not overflows(page))
 
@@ -163,7 +166,7 @@ def test_a_run_is_followed_from_before_its_first_checkpoint_to_its_damage_and_de
     (folder / "new/100/history.jsonl").unlink()
     expect(page.get_by_role("alert")).to_contain_text("Checkpoint 100 is damaged")
     shutil.rmtree(folder / "new")
-    expect(page.get_by_role("alert").first).to_contain_text("There is no run new")
+    expect(page.get_by_role("alert").first).to_contain_text(re.compile("deleted.*no run new", re.S))
 
 
 @pytest.mark.slow

@@ -22,12 +22,19 @@ _REFUSALS = {
 }
 
 
+class NoRunError(KeepstepError):
+    """The folders that the command was given have no run of that name."""
+
+
 def problem_of(error: Exception) -> Json:
     detail = str(error)
     if isinstance(error, ClusterError):
         title, advice = _REFUSALS.get(error.reason, _UNREACHABLE)
     elif isinstance(error, MissingPrerequisiteError):
         title, advice = "A program is missing", "A run's folder needs none: start `keepstep ui FOLDER`."
+    elif isinstance(error, NoRunError):
+        title = "This run was deleted or moved, or never existed"
+        advice = "Choose another under Runs. If its script starts again, it appears here by itself."
     elif isinstance(error, KeepstepError):
         title, advice = "This cannot be read", _AGAIN
     else:

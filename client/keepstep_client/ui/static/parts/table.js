@@ -1,6 +1,7 @@
 // A table. A column has a `title` and a `cell`, perhaps a `kind` for its look, and a `value` to sort it by.
 
 import { choice, choose } from "../address.js";
+import { text } from "../format.js";
 import { html, nothing, repeat } from "../lit.js";
 import { icon } from "./icons.js";
 
@@ -29,6 +30,9 @@ export function table(label, columns, rows, { order, keyOf = (_, at) => at } = {
     </table>
   </div>`;
 }
+
+/** For a cell whose text may be long, and may differ from its neighbour's only at its end. */
+export const whole = (value) => html`<span class="whole">${text(value)}</span>`;
 
 export const chosenOrder = (usual) => choice("sort") ?? usual;
 

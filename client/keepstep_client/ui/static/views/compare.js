@@ -6,12 +6,11 @@ import { swatch } from "../charts/legend.js";
 import { lineOf, lookOf } from "../charts/lines.js";
 import { chosenMetrics, drawing, drawingButtons } from "../charts/options.js";
 import { stepAxis, xOf } from "../charts/steps.js";
-import * as format from "../format.js";
 import { html, nothing, repeat } from "../lit.js";
 import { phase } from "../parts/phase.js";
 import { card, heading } from "../parts/pieces.js";
 import { empty, loading, notice, trouble } from "../parts/states.js";
-import { table } from "../parts/table.js";
+import { table, whole } from "../parts/table.js";
 import { groupsOf, MOST_COMPARED, useSubject } from "../subject.js";
 
 const SUBJECT = /^(jobs\/[-.a-z0-9]+|runs)\/[^/?#]+$/;
@@ -92,7 +91,7 @@ function differing(subjects, set) {
   return [...new Set(known.flatMap((each) => Object.keys(each.facts[set])))]
     .sort()
     .filter((name) => new Set(known.map((each) => valueOf(each, name))).size > 1)
-    .map((name) => ({ title: name, kind: "fact", cell: (each) => format.text(valueOf(each, name)) }));
+    .map((name) => ({ title: name, cell: (each) => whole(valueOf(each, name)) }));
 }
 
 function differences(subjects) {

@@ -11,7 +11,7 @@ import { phase } from "../parts/phase.js";
 import { compareButton, picks } from "../parts/picking.js";
 import { card, figures, heading, progress } from "../parts/pieces.js";
 import { blocked, empty, notice, once, prose } from "../parts/states.js";
-import { chosenOrder, sorted, table } from "../parts/table.js";
+import { chosenOrder, sorted, table, whole } from "../parts/table.js";
 import { againstParameters } from "./effects.js";
 
 // So many of the best trials have a look of their own.
@@ -87,10 +87,9 @@ function curves({ objective, curveRange }, trials) {
 function leaderboard({ objective, space }, trials) {
   const parameter = ({ name }) => ({
     title: name,
-    kind: "parameter",
     value: ({ parameters }) =>
       Number.isNaN(Number(parameters[name])) ? parameters[name] : Number(parameters[name]),
-    cell: (each) => format.text(each.parameters[name]),
+    cell: (each) => whole(each.parameters[name]),
   });
   const hasRemark = (each) => ["Failed", "Succeeded"].includes(each.state) && each.message;
   const columns = [
