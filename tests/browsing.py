@@ -70,6 +70,10 @@ def inked(chart, colour):
     return chart.evaluate(_INKED, colour)
 
 
+def is_cut(table):
+    return table.evaluate("(table) => table.offsetWidth > table.parentElement.offsetWidth")
+
+
 def overflows(page):
     return page.evaluate("document.documentElement.scrollWidth > innerWidth")
 

@@ -13,7 +13,7 @@ from bench.page.browser import keepstep_ui
 from bench.page.staging import put, put_with_run, sample, secret_for
 from bench.servers import api_server, free_ports
 from keepstep_client import assets
-from tests.browsing import MARKUP, chart, figure, inked, overflows, point_at, rows, step_pointed_at
+from tests.browsing import MARKUP, chart, figure, inked, is_cut, overflows, point_at, rows, step_pointed_at
 from tests.command import Keepstep
 from tests.kubectl import Kubectl
 from tests.released import surface
@@ -74,11 +74,12 @@ def test_the_list_is_live_across_namespaces_and_keeps_its_search_and_order(page,
     page.goto(ui.address)
     expect(page.get_by_role("status")).to_contain_text("keepstep submit")
     put(server, running := sample("running"), "team", "trains")
-    put(server, sample("failed"), "default", "broken")
+    put(server, sample("failed"), "default", "a-name-that-is-as-long-as-any-can-ever-b")
     for number in range(1, 52):
         put(server, sample("elastic"), "default", f"done-{number}")
     expect(page.get_by_text("1 to 50 of 53")).to_be_visible()
     page.get_by_role("button", name="Name", exact=True).click()
+    assert not is_cut(page.get_by_role("table"))
     page.get_by_role("button", name="Next").click()
     page.reload()
     expect(names := rows(page, "jobs").get_by_role("link")).to_have_text(["done-50", "done-51", "trains"])
@@ -135,6 +136,7 @@ def test_a_jobs_losses_lie_above_its_curve_and_no_credential_reaches_the_browser
     expect(workers.locator(".value")).to_have_text("2")
     page.set_viewport_size({"width": 380, "height": 700})
     eventually(lambda: not overflows(page))
+    assert not any(map(is_cut, page.get_by_role("table").all()))
 
     (login,) = json.loads(server.kubeconfig.read_text())["users"]
     assert any('"checkpoints"' in each for each in bodies)

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from bench.page.browser import keepstep_ui
-from tests.browsing import MARKUP, chart, figure, inked, overflows, point_at, rows, step_pointed_at
+from tests.browsing import MARKUP, chart, figure, inked, is_cut, overflows, point_at, rows, step_pointed_at
 from tests.waiting import eventually
 from tests.workers import run_workers
 
@@ -112,7 +112,7 @@ def test_runs_are_compared_by_keyboard_beside_the_parameters_that_differ(page, u
     assert [inked(curves, each)[-1] for each in ("line-0", "line-1")] == pytest.approx([1, 0.1], abs=0.01)
     for width in (1280, 1010):
         page.set_viewport_size({"width": width, "height": 700})
-        assert differences.evaluate("(table) => table.offsetWidth <= table.parentElement.offsetWidth")
+        assert not is_cut(differences)
     page.set_viewport_size({"width": 380, "height": 700})
     eventually(lambda: not overflows(page))
 

@@ -31,9 +31,10 @@ export function useSubject(path) {
 
 /** The names of the metrics, in groups such as loss and val_loss. The objective's and the loss's come first. */
 export function groupsOf(names, objective) {
-  const groupOf = (name) => name.replace(/^val_(?=.)/, "");
-  const rank = (group) => (group === "loss" ? 0 : group === groupOf(objective ?? "") ? 1 : 2);
-  const groups = new Map([...names].map((name) => [groupOf(name), []]));
+  const bare = (name) => name.replace(/^val_/, "");
+  const groupOf = (name) => (names.includes(bare(name)) ? bare(name) : name);
+  const rank = (group) => (bare(group) === "loss" ? 0 : group === groupOf(objective ?? "") ? 1 : 2);
+  const groups = new Map(names.map((name) => [groupOf(name), []]));
   for (const name of names) groups.get(groupOf(name)).push(name);
   return new Map([...groups].sort(([one], [other]) => rank(one) - rank(other)));
 }

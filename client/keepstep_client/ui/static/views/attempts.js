@@ -13,9 +13,9 @@ const steps = ({ resumedStep, lastStep }) =>
 const COLUMNS = [
   { title: "#", kind: "number", cell: (each) => each.number },
   { title: "Started", kind: "minor", cell: (each) => format.moment(each.start) },
-  { title: "Ran", kind: "number", cell: ran },
-  { title: "Workers", kind: "number", cell: (each) => format.count(each.workers) },
-  { title: "Steps", kind: "number", cell: (each) => format.text(steps(each)) },
+  { title: "Ran", kind: "number lesser", cell: ran },
+  { title: "Workers", kind: "number lesser", cell: (each) => format.count(each.workers) },
+  { title: "Steps", kind: "number lesser", cell: (each) => format.text(steps(each)) },
   { title: "Lost", kind: "number", cell: (each) => format.count(each.lostSteps) },
   { title: "Pause", kind: "number", cell: (each) => format.pause(each.pause) },
   { title: "End", kind: "wraps", cell: ending },

@@ -11,7 +11,7 @@ import { table } from "../parts/table.js";
 const COLUMNS = [
   { title: "Step", kind: "number", cell: (each) => format.count(each.step) },
   { title: "Saved", kind: "minor", cell: (each) => format.moment(each.time) },
-  { title: "Size", kind: "number minor", cell: (each) => format.bytes(each.size) },
+  { title: "Size", kind: "number lesser", cell: (each) => format.bytes(each.size) },
   {
     title: "Score",
     kind: "number",

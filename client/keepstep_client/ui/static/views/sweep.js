@@ -80,7 +80,9 @@ function curves({ objective, curveRange }, trials) {
   const cut =
     curveRange && !how.isLog ? "The worst values lie outside this chart, and the log scale shows them. " : "";
   const body = html`${chart(spec)}
-    <p class="hint">${cut}To see every step of some trials, tick them below and compare.</p>`;
+    <p class="hint">
+      ${cut}The leaderboard has each trial's best value. To see every step of some, tick them there and compare.
+    </p>`;
   return card(title, body, html`<div class="tools">${drawingButtons(how, ["log"])}</div>`);
 }
 
@@ -105,15 +107,15 @@ function leaderboard({ objective, space }, trials) {
       cell: (each) => html`<a href="/${each.path}">${each.job}</a>`,
     },
     {
-      title: "State",
-      value: (each) => each.state,
-      cell: (each) => html`<span title=${each.message ?? nothing}>${phase(each.state)}</span>`,
-    },
-    {
       title: objective,
       kind: "number",
       value: (each) => each.value && Number(each.value),
       cell: (each) => format.number(each.value, 5),
+    },
+    {
+      title: "State",
+      value: (each) => each.state,
+      cell: (each) => html`<span title=${each.message ?? nothing}>${phase(each.state)}</span>`,
     },
     { title: "Step", kind: "number", value: (each) => each.step, cell: (each) => format.count(each.step) },
     ...space.map(parameter),
