@@ -5,16 +5,15 @@ from collections.abc import Iterator, Sequence
 
 from keepstep.protocol.records import Goal
 from keepstep.protocol.status import ConditionType
-from keepstep_client.diagnose.fixes import last_fault, likely_fixes
+from keepstep_client.diagnose.fixes import likely_fixes
 from keepstep_client.kubectl import Json
 from keepstep_client.status import JobStatus, parse_time
 from keepstep_client.text import age, duration, fraction, printable, table, values
 from keepstep_client.views import sizes
-from keepstep_client.views.facts import end_of, objective_of
+from keepstep_client.views.facts import end_of, last_words, objective_of
 from keepstep_client.views.restarts import restarts_of
 from keepstep_client.views.runs import made_with
 
-LOG_LINES = 12
 EVENTS = 10
 
 
@@ -25,7 +24,7 @@ def describe(job: JobStatus, events: Sequence[Json]) -> str:
         "Goodput": _goodput(job),
         "Conditions": _conditions(job),
         "Events": _events(events),
-        "End of the failed script's output": _log(job),
+        "End of the failed script's output": "\n".join(map(printable, last_words(job))),
         "Likely fix": "\n".join(map(printable, likely_fixes(job))),
     }
     facts = table((f"{name}:", value) for name, value in _facts(job) if value)
@@ -124,9 +123,3 @@ def _events(events: Sequence[Json]) -> str:
         for each in ordered
     )
     return table(rows)
-
-
-def _log(job: JobStatus) -> str:
-    fault = last_fault(job)
-    lines = fault.log_tail.splitlines() if fault and fault.log_tail else []
-    return "\n".join(map(printable, lines[-LOG_LINES:]))

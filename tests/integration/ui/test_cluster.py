@@ -195,7 +195,11 @@ def test_jobs_are_compared_by_all_that_is_known_of_them_but_their_commands(page,
     other["spec"] |= {"inputs": [{"name": "images", "url": "s3://data/v2"}]}
     other["spec"]["parameters"]["units"] = "7"
     put(server, other, "team", "other")
+    page.route("**/stored?*", lambda route: route.fulfill(json={"data": None, "problem": None}))
     page.goto(ui.at(f"/compare?of={path_of(stored)[1:]}&of=jobs/team/other"))
+    expect(page.get_by_role("status")).to_contain_text(f"Loading every step of {stored['metadata']['name']}")
+    page.unroute("**/stored?*")
+    expect(page.get_by_role("status")).to_have_count(0)
     expect(chart(page, "The curves of loss").locator(".tag")).to_have_text(["A"])
     # Only the one that has trained has a known seed, which is no difference.
     expect(page.get_by_role("table", name="Differences").get_by_role("columnheader")).to_have_text(

@@ -5,15 +5,16 @@ from dataclasses import asdict
 
 from keepstep.protocol import names
 from keepstep.protocol.status import ConditionType, JobPhase
-from keepstep_client.diagnose.fixes import last_fault, likely_fixes
+from keepstep_client.diagnose.fixes import likely_fixes
 from keepstep_client.following import Moment, from_status
 from keepstep_client.kubectl import Json
 from keepstep_client.status import JobStatus
 from keepstep_client.ui.documents.numbers import columns, number
 from keepstep_client.ui.documents.specs import declared
+from keepstep_client.ui.sources.logs import as_a_terminal_leaves_it
 from keepstep_client.ui.sources.run import Curves
 from keepstep_client.views import lists, sizes
-from keepstep_client.views.facts import end_of, objective_of
+from keepstep_client.views.facts import end_of, last_words, objective_of
 from keepstep_client.views.restarts import restarts_of
 from keepstep_client.views.timeline import kind_of, timeline_of
 
@@ -24,7 +25,7 @@ def row(job: JobStatus) -> Json:
 
 def details(moment: Moment, curves: Curves, now: float) -> Json:
     job = moment.job
-    exact, fault = job.conditions.get(ConditionType.EXACT), last_fault(job)
+    exact = job.conditions.get(ConditionType.EXACT)
     timeline, roles = timeline_of(job, now, moment.report), job.raw["spec"]["roles"]
     is_short = job.phase == JobPhase.RUNNING and job.workers_now < job.workers
     return {
@@ -41,7 +42,7 @@ def details(moment: Moment, curves: Curves, now: float) -> Json:
         "notes": [each.message for each in job.notes],
         "warnings": list(_warnings(job)),
         "fixes": likely_fixes(job),
-        "lastWords": fault and fault.log_tail,
+        "lastWords": "\n".join(map(as_a_terminal_leaves_it, last_words(job))).strip("\n"),
         "attempts": list(_attempts(job)),
         "timeline": timeline and asdict(timeline),
         "curves": columns(curves),

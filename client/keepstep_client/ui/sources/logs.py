@@ -28,7 +28,7 @@ class Tail:
         with self._lock:
             self._count += 1
             about = {"number": self._count, "slot": line.slot, "attempt": line.attempt}
-            self._lines.append({**about, "text": _as_a_terminal_leaves_it(line.text)})
+            self._lines.append({**about, "text": as_a_terminal_leaves_it(line.text)})
 
     def document(self) -> Json:
         with self._lock:
@@ -58,7 +58,7 @@ def _telling(lines: Iterable[LogLine]) -> Iterator[LogLine]:
     return (each for each in lines if not is_noise(each.text))
 
 
-def _as_a_terminal_leaves_it(text: str) -> str:
+def as_a_terminal_leaves_it(text: str) -> str:
     """Without colours, and with only the last state of a progress bar."""
     last = text.rstrip("\r").rpartition("\r")[2]
     shown = last[:LONGEST_LINE] + "…" * (len(last) > LONGEST_LINE)

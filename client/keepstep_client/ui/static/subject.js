@@ -22,6 +22,7 @@ export function useSubject(path) {
     stored,
     job,
     run,
+    isLoading: !(run || stored.problem || live.problem),
     objective: job?.objective ?? run?.objective,
     // Texts by their names, in three sets. One that is not known is null or undefined.
     facts: [owner?.parameters, owner?.settings, run?.options],

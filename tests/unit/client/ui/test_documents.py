@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from bench.page.staging import sample
 from keepstep.protocol.records import Report
 from keepstep_client import JobStatus
 from keepstep_client.following import Moment, from_status
@@ -92,6 +93,12 @@ def test_a_live_curve_gets_a_point_for_each_new_value_and_loses_those_that_are_d
     ]
     progress = advanced(progress, Moment(job, 25, 100, {"loss": 1.5, "score": 0.7}, None, []))
     assert progress.curves == {"loss": {20: 2, 25: 1.5}, "score": {}}
+
+
+def test_a_failed_scripts_last_words_have_no_colour_codes():
+    job = sample("failed")
+    job["status"]["attempts"][-1]["logTail"] = "old\n" * 20 + "\x1b[1mValueError\x1b[0m: <b>\n"
+    assert jobs.details(from_status(JobStatus(job)), {}, 0)["lastWords"] == "old\n" * 11 + "ValueError: <b>"
 
 
 def test_a_log_keeps_its_end_as_a_terminal_would_leave_it():

@@ -17,6 +17,14 @@ export function loading(what) {
   </div>`;
 }
 
+/** Beneath curves that have only the job's own few points so far. */
+export function stillLoading(subjects) {
+  const names = subjects.filter((each) => each.isLoading).map((each) => each.name);
+  return names.length
+    ? html`<p class="hint" role="status">Loading every step of ${names.join(", ")}…</p>`
+    : nothing;
+}
+
 export function empty(title, advice) {
   return html`<div class="state" role="status">
     <h2>${title}</h2>

@@ -9,7 +9,7 @@ import { stepAxis, xOf } from "../charts/steps.js";
 import { html, nothing, repeat } from "../lit.js";
 import { phase } from "../parts/phase.js";
 import { card, heading } from "../parts/pieces.js";
-import { empty, loading, notice, trouble } from "../parts/states.js";
+import { empty, loading, notice, stillLoading, trouble } from "../parts/states.js";
 import { table, whole } from "../parts/table.js";
 import { groupsOf, MOST_COMPARED, useSubject } from "../subject.js";
 
@@ -54,10 +54,9 @@ function troubles(subjects) {
 function curves(subjects) {
   const all = new Set(subjects.flatMap((each) => [...each.curves.keys()]));
   if (!all.size) {
-    const isLoading = subjects.some(({ live, stored }) => !(stored.data || stored.problem || live.problem));
     return card(
       "Curves",
-      isLoading
+      subjects.some((each) => each.isLoading)
         ? loading("the curves")
         : empty("There are no curves", "None of these has logged a metric yet."),
     );
@@ -80,7 +79,7 @@ function curves(subjects) {
         .map((each) => lineOf(each.curves.get(name), { label: each.name, tag: each.tag, ...each.look }, how)),
     });
   const body = html`<div class="stack">${repeat(shown, (each) => each, chartOf)}</div>
-    ${buttons}`;
+    ${buttons}${stillLoading(subjects)}`;
   return card("Curves by step", body, html`<div class="tools">${drawingButtons(how)}</div>`);
 }
 

@@ -14,8 +14,6 @@ import { exactFigure, inexactNotice, parameters } from "./facts.js";
 import { logs } from "./logs.js";
 import { storedRun } from "./run.js";
 
-const LAST_WORDS = 12;
-
 export function job(namespace, name, tab) {
   const path = `jobs/${namespace}/${name}`;
   const show = (data) => (data.gone ? gone(useSubject(path), namespace) : present(data, path, tab));
@@ -75,9 +73,8 @@ function figuresOf(job) {
 
 function fixes({ fixes, lastWords, phase }) {
   if (!fixes.length) return nothing;
-  const lines = lastWords?.trimEnd().split("\n").slice(-LAST_WORDS).join("\n");
   const words = html`<strong>Likely fix.</strong> ${prose(fixes.join(" "))}
-    ${lines ? html`<pre aria-label="The end of the failed script's output">${lines}</pre>` : nothing}`;
+    ${lastWords ? html`<pre aria-label="The end of the failed script's output">${lastWords}</pre>` : nothing}`;
   return notice(phase === "Failed" ? "bad" : "warn", words);
 }
 

@@ -10,7 +10,7 @@ import { memo } from "../frames.js";
 import { html, nothing, repeat } from "../lit.js";
 import { icon } from "../parts/icons.js";
 import { card, switches } from "../parts/pieces.js";
-import { empty, loading, notice } from "../parts/states.js";
+import { empty, loading, notice, stillLoading } from "../parts/states.js";
 import { groupsOf } from "../subject.js";
 
 const KINDS = ["loss", "failure", "change", "join", "checkpoint", "best"];
@@ -48,7 +48,7 @@ export function training(subject) {
     <div class="stack">
       ${timeline ? workers(job, axis, shared, marks) : nothing}${repeat(shown, (each) => each, curvesOf)}
     </div>
-    ${curves.size ? buttons : noCurves(subject)}${forgotten(job, axis)}`;
+    ${curves.size ? [buttons, stillLoading([subject])] : noCurves(subject)}${forgotten(job, axis)}`;
   return card(
     "Training",
     body,
@@ -148,8 +148,8 @@ function forgotten(job, axis) {
   </p>`;
 }
 
-function noCurves({ job, run, stored }) {
-  if (!run && !stored.problem) return loading("the curves");
+function noCurves({ job, run, isLoading }) {
+  if (isLoading) return loading("the curves");
   if (run?.damage) return empty("The curves cannot be read", run.damage);
   if (job && !job.timeline)
     return empty("The job has not started", "Its workers and curves will appear here when it does.");
