@@ -170,6 +170,7 @@ def test_a_job_that_is_deleted_and_run_again_shows_nothing_of_the_last(page, ui,
     expect(page.get_by_text("There are no checkpoints")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_failed_job_has_the_fix_that_describe_gives_and_its_last_words_as_text(page, ui, server, kubectl):
     job = sample("failed")
     job["status"]["attempts"][-1]["logTail"] += f"\n{NOISE}\n{MARKUP}"

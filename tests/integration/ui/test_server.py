@@ -86,6 +86,7 @@ def test_the_browser_gets_the_key_by_a_private_file_which_goes_with_the_command(
     assert "Traceback" not in (tmp_path / "output").read_text()
 
 
+@pytest.mark.slow
 def test_bad_arguments_name_their_cause(runs, tmp_path):
     keepstep = Keepstep()
     assert f"{tmp_path} holds no run" in keepstep.fails("ui", tmp_path, "--port=0")

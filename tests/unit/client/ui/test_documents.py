@@ -96,7 +96,7 @@ def test_a_live_curve_gets_a_point_for_each_new_value_and_loses_those_that_are_d
 
 
 def test_a_failed_scripts_last_words_have_no_colour_codes():
-    job = sample("failed")
+    job = sample("failed") | {"metadata": builders.job(1).to_api()["metadata"]}
     job["status"]["attempts"][-1]["logTail"] = "old\n" * 20 + "\x1b[1mValueError\x1b[0m: <b>\n"
     assert jobs.details(from_status(JobStatus(job)), {}, 0)["lastWords"] == "old\n" * 11 + "ValueError: <b>"
 
