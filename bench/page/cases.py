@@ -76,7 +76,7 @@ def _opened(browser: Browser, cluster: Cluster, view: str, awaited: str) -> Iter
         page.request.get(ui.origin)
         began = time.monotonic()
         page.goto(ui.at(view))
-        page.wait_for_function(awaited)
+        page.wait_for_function(awaited, timeout=300_000)  # a missed target is a result
         yield page, time.monotonic() - began
 
 
