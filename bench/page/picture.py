@@ -66,10 +66,13 @@ def disturbed_job(kubectl: Kubectl) -> Iterator[Job]:
 
 def draw(target: Path) -> None:
     with chromium() as browser, keepstep_ui(NAME) as ui:
-        page = browser.new_page(viewport={"width": 1180, "height": 1040}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1240, "height": 1200}, device_scale_factor=1.5)
         page.goto(ui.address)
         page.get_by_role("img", name="The best checkpoint").wait_for()
-        page.screenshot(path=target)
+        height = page.get_by_role("region", name="Training").evaluate(
+            "(it) => it.offsetTop + it.offsetHeight"
+        )
+        page.screenshot(path=target, clip={"x": 0, "y": 0, "width": 1240, "height": height + 14})
 
 
 if __name__ == "__main__":

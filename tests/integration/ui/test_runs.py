@@ -4,6 +4,7 @@ import ast
 import json
 import re
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -142,6 +143,16 @@ def test_extreme_values_are_drawn(page, ui, folder, options):
     page.goto(ui.at(f"/runs/extreme?{'&'.join(f'metric={each}' for each in curves | undrawn)}&{options}"))
     expect(chart(page, "The curve of never_finite").locator(".value")).to_have_text("∞")
     assert [name for name in curves if not inked(chart(page, f"The curve of {name}."), "line-0")] == []
+
+
+def test_a_charts_labels_keep_their_size_on_a_screen_of_twice_the_density(browser, ui):
+    sizes = []
+    for density in (1, 2):
+        with closing(browser.new_page(device_scale_factor=density)) as page:
+            page.goto(ui.at("/runs/calm"))
+            canvas = chart(page, "The curve of loss").locator("canvas")
+            sizes.append(canvas.evaluate("(canvas) => parseFloat(canvas.getContext('2d').font)") / density)
+    assert sizes[0] == sizes[1]
 
 
 def test_what_0_2_0_stored_opens(page, ui):

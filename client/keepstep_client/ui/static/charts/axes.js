@@ -4,7 +4,8 @@ import * as format from "../format.js";
 import { colour } from "../theme.js";
 import { yRange, yTicks } from "./values.js";
 
-const FONT = "11.5px system-ui, sans-serif";
+// In whole pixels, since uPlot scales no fraction to the screen's density.
+const FONT = "12px system-ui, sans-serif";
 const WIDTH = 58;
 const Y_SPACING = 32;
 const WHOLE_NUMBERS = Array.from({ length: 12 }, (_, power) =>
