@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from minio import Minio
-from playwright.sync_api import Browser, Page
+from playwright.sync_api import Browser, Page, ViewportSize
 
 from bench.case import OURS, Case, Figures, Setting, Sides, Target
 from bench.operator_scale.cluster import Cluster, fresh_cluster
@@ -26,6 +26,7 @@ from keepstep_client.local.commands import run
 OPENING, SEARCH, SORT = "opening, s", "a key in the search, ms", "sorting, ms"
 FRAME, SLOW_FRAME = "a frame of zooming, ms", "the slowest twentieth of frames, ms"
 COMPARED = 4
+_WINDOW: ViewportSize = {"width": 1280, "height": 1200}
 
 # From an action to the end of the frame that shows it.
 _TIMED = """async (act) => {
@@ -67,11 +68,13 @@ def _kubectl(cluster: Cluster, *arguments: str, stdin: str = "") -> None:
 
 
 @contextmanager
-def _opened(browser: Browser, cluster: Cluster, view: str, awaited: str) -> Iterator[tuple[Page, float]]:
+def _opened(
+    browser: Browser, cluster: Cluster, view: str, awaited: str, density: int = 1
+) -> Iterator[tuple[Page, float]]:
     """With a new command and a new browser profile, so that neither has anything at hand."""
     with (
         keepstep_ui(env=cluster.server.env) as ui,
-        closing(browser.new_page(viewport={"width": 1280, "height": 1200})) as page,
+        closing(browser.new_page(viewport=_WINDOW, device_scale_factor=density)) as page,
     ):
         page.request.get(ui.origin)
         began = time.monotonic()
@@ -154,11 +157,11 @@ def _curves(setting: Setting) -> Iterator[Sides]:
                 checkpoints,
             )
 
-        def measure(view: str, lines: int) -> Figures:
+        def measure(view: str, lines: int, density: int = 1) -> Figures:
             drawn = f"() => document.querySelectorAll('ks-chart .swatch').length === {lines}"
-            with _opened(browser, cluster, view, drawn) as (page, opening):
+            with _opened(browser, cluster, view, drawn, density) as (page, opening):
                 frames = page.locator(".u-over").last.evaluate(_PINCH)
-                page.screenshot(path=setting.output / f"page-{lines}-lines.png")
+                page.screenshot(path=setting.output / f"page-{lines}-lines-{density}x.png")
             return {
                 OPENING: opening,
                 FRAME: statistics.median(frames),
@@ -169,6 +172,7 @@ def _curves(setting: Setting) -> Iterator[Sides]:
         compared = "&".join(f"of=jobs/default/job-{at}" for at in range(COMPARED))
         yield {
             OURS: lambda: measure("/jobs/default/job-0", 1 + 3),
+            "twice the pixel density": lambda: measure("/jobs/default/job-0", 1 + 3, density=2),
             f"{COMPARED} jobs compared": lambda: measure(f"/compare?{compared}", 2 * COMPARED),
         }
 

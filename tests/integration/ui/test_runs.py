@@ -17,6 +17,10 @@ from tests.workers import run_workers
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 ODD_NAME = "it's <b> 50% #1?"
+# Notes the width of each. A chart's lines come last.
+STROKES = """const { prototype } = CanvasRenderingContext2D, { stroke } = prototype;
+window.strokes = [];
+prototype.stroke = function (...path) { strokes.push(this.lineWidth); stroke.apply(this, path); };"""
 
 
 @pytest.fixture(scope="module")
@@ -145,13 +149,18 @@ def test_extreme_values_are_drawn(page, ui, folder, options):
     assert [name for name in curves if not inked(chart(page, f"The curve of {name}."), "line-0")] == []
 
 
-def test_a_charts_labels_keep_their_size_on_a_screen_of_twice_the_density(browser, ui):
+def test_on_a_denser_screen_labels_keep_their_size_and_long_curves_their_quick_stroke(browser, ui, folder):
+    checkpoint = shutil.copytree(folder / "diverged/100", folder / "long/100")
+    entries = ({"stage": 0, "step": step, "metrics": {"loss": step % 7}} for step in range(3000))
+    (checkpoint / "history.jsonl").write_text("\n".join(map(json.dumps, entries)))
     sizes = []
     for density in (1, 2):
         with closing(browser.new_page(device_scale_factor=density)) as page:
-            page.goto(ui.at("/runs/calm"))
+            page.add_init_script(STROKES)
+            page.goto(ui.at("/runs/long"))
             canvas = chart(page, "The curve of loss").locator("canvas")
             sizes.append(canvas.evaluate("(canvas) => parseFloat(canvas.getContext('2d').font)") / density)
+            assert page.evaluate("strokes.at(-1)") == 1
     assert sizes[0] == sizes[1]
 
 

@@ -30,8 +30,8 @@ export function lineOf(curve, about, { axis, isLog, isSmooth }) {
     pointsOf(curve, axis.place, isLog, isSmooth),
   );
   const isDense = points.xs.length > MOST_DASHED && !isSmooth;
-  // A stroke of one pixel takes a browser's fast path.
-  return { ...about, ...points, ...(isDense && { dash: [], width: 1 }) };
+  // Only a stroke of one of the screen's own pixels takes a browser's fast path.
+  return { ...about, ...points, ...(isDense && { dash: [], width: 1 / devicePixelRatio }) };
 }
 
 function pointsOf(curve, place, isLog, isSmooth) {
