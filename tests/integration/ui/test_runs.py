@@ -4,18 +4,23 @@ import ast
 import json
 import re
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from bench.page.browser import keepstep_ui
-from tests.browsing import MARKUP, chart, figure, inked, overflows, point_at, rows, step_pointed_at
+from tests.browsing import MARKUP, chart, figure, inked, is_cut, overflows, point_at, rows, step_pointed_at
 from tests.waiting import eventually
 from tests.workers import run_workers
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 ODD_NAME = "it's <b> 50% #1?"
+# Notes the width of each. A chart's lines come last.
+STROKES = """const { prototype } = CanvasRenderingContext2D, { stroke } = prototype;
+window.strokes = [];
+prototype.stroke = function (...path) { strokes.push(this.lineWidth); stroke.apply(this, path); };"""
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +115,9 @@ def test_runs_are_compared_by_keyboard_beside_the_parameters_that_differ(page, u
     curves = chart(page, "The curves of val_loss")
     expect(curves.locator(".tag")).to_have_count(2)
     assert [inked(curves, each)[-1] for each in ("line-0", "line-1")] == pytest.approx([1, 0.1], abs=0.01)
+    for width in (1280, 1010):
+        page.set_viewport_size({"width": width, "height": 700})
+        assert not is_cut(differences)
     page.set_viewport_size({"width": 380, "height": 700})
     eventually(lambda: not overflows(page))
 
@@ -141,6 +149,21 @@ def test_extreme_values_are_drawn(page, ui, folder, options):
     assert [name for name in curves if not inked(chart(page, f"The curve of {name}."), "line-0")] == []
 
 
+def test_on_a_denser_screen_labels_keep_their_size_and_long_curves_their_quick_stroke(browser, ui, folder):
+    checkpoint = shutil.copytree(folder / "diverged/100", folder / "long/100")
+    entries = ({"stage": 0, "step": step, "metrics": {"loss": step % 7}} for step in range(3000))
+    (checkpoint / "history.jsonl").write_text("\n".join(map(json.dumps, entries)))
+    sizes = []
+    for density in (1, 2):
+        with closing(browser.new_page(device_scale_factor=density)) as page:
+            page.add_init_script(STROKES)
+            page.goto(ui.at("/runs/long"))
+            canvas = chart(page, "The curve of loss").locator("canvas")
+            sizes.append(canvas.evaluate("(canvas) => parseFloat(canvas.getContext('2d').font)") / density)
+            assert page.evaluate("strokes.at(-1)") == 1
+    assert sizes[0] == sizes[1]
+
+
 def test_what_0_2_0_stored_opens(page, ui):
     page.goto(ui.at("/runs/arrays"))
     expect(figure(page, "Step")).to_have_text("5")
@@ -163,7 +186,7 @@ def test_a_run_is_followed_from_before_its_first_checkpoint_to_its_damage_and_de
     (folder / "new/100/history.jsonl").unlink()
     expect(page.get_by_role("alert")).to_contain_text("Checkpoint 100 is damaged")
     shutil.rmtree(folder / "new")
-    expect(page.get_by_role("alert").first).to_contain_text("There is no run new")
+    expect(page.get_by_role("alert").first).to_contain_text(re.compile("deleted.*no run new", re.S))
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from keepstep_client.kubectl import Json
 from keepstep_client.logs import LogLine, Logs
+from keepstep_client.logs.noise import is_noise
 from keepstep_client.status import JobStatus
 from keepstep_client.text import printable
 from keepstep_client.ui.feeds import Pause
@@ -27,7 +28,7 @@ class Tail:
         with self._lock:
             self._count += 1
             about = {"number": self._count, "slot": line.slot, "attempt": line.attempt}
-            self._lines.append({**about, "text": _as_a_terminal_leaves_it(line.text)})
+            self._lines.append({**about, "text": as_a_terminal_leaves_it(line.text)})
 
     def document(self) -> Json:
         with self._lock:
@@ -46,14 +47,18 @@ def tail(
             yield job
 
     logs = open_logs()
-    yield (lines := Tail(logs.so_far(first, MOST_LINES + 1)))
-    for line in () if first.is_over else logs.as_they_come(statuses()):
+    yield (lines := Tail(_telling(logs.so_far(first, None))))
+    for line in () if first.is_over else _telling(logs.as_they_come(statuses())):
         lines.add(line)
     while pause(1):  # nothing more will come, and it is not to be read again
         pass
 
 
-def _as_a_terminal_leaves_it(text: str) -> str:
+def _telling(lines: Iterable[LogLine]) -> Iterator[LogLine]:
+    return (each for each in lines if not is_noise(each.text))
+
+
+def as_a_terminal_leaves_it(text: str) -> str:
     """Without colours, and with only the last state of a progress bar."""
     last = text.rstrip("\r").rpartition("\r")[2]
     shown = last[:LONGEST_LINE] + "…" * (len(last) > LONGEST_LINE)

@@ -6,12 +6,11 @@ import { swatch } from "../charts/legend.js";
 import { lineOf, lookOf } from "../charts/lines.js";
 import { chosenMetrics, drawing, drawingButtons } from "../charts/options.js";
 import { stepAxis, xOf } from "../charts/steps.js";
-import * as format from "../format.js";
 import { html, nothing, repeat } from "../lit.js";
 import { phase } from "../parts/phase.js";
 import { card, heading } from "../parts/pieces.js";
-import { empty, loading, notice, trouble } from "../parts/states.js";
-import { table } from "../parts/table.js";
+import { empty, loading, notice, stillLoading, trouble } from "../parts/states.js";
+import { table, whole } from "../parts/table.js";
 import { groupsOf, MOST_COMPARED, useSubject } from "../subject.js";
 
 const SUBJECT = /^(jobs\/[-.a-z0-9]+|runs)\/[^/?#]+$/;
@@ -55,10 +54,9 @@ function troubles(subjects) {
 function curves(subjects) {
   const all = new Set(subjects.flatMap((each) => [...each.curves.keys()]));
   if (!all.size) {
-    const isLoading = subjects.some(({ live, stored }) => !(stored.data || stored.problem || live.problem));
     return card(
       "Curves",
-      isLoading
+      subjects.some((each) => each.isLoading)
         ? loading("the curves")
         : empty("There are no curves", "None of these has logged a metric yet."),
     );
@@ -81,22 +79,23 @@ function curves(subjects) {
         .map((each) => lineOf(each.curves.get(name), { label: each.name, tag: each.tag, ...each.look }, how)),
     });
   const body = html`<div class="stack">${repeat(shown, (each) => each, chartOf)}</div>
-    ${buttons}`;
+    ${buttons}${stillLoading(subjects)}`;
   return card("Curves by step", body, html`<div class="tools">${drawingButtons(how)}</div>`);
 }
 
+/** A column for each name in that set of facts whose value differs, among those that know the set. */
+function differing(subjects, set) {
+  const valueOf = ({ facts }, name) => new Map(Object.entries(facts[set] ?? {})).get(name);
+  const known = subjects.filter((each) => each.facts[set]);
+  return [...new Set(known.flatMap((each) => Object.keys(each.facts[set])))]
+    .sort()
+    .filter((name) => new Set(known.map((each) => valueOf(each, name))).size > 1)
+    .map((name) => ({ title: name, cell: (each) => whole(valueOf(each, name)) }));
+}
+
 function differences(subjects) {
-  const known = subjects.filter((each) => each.job ?? each.run);
-  const differing = (field) => {
-    const valueOf = (subject, name) =>
-      new Map(Object.entries((subject.job ?? subject.run)?.[field] ?? {})).get(name);
-    const names = new Set(known.flatMap((each) => Object.keys((each.job ?? each.run)[field])));
-    return [...names]
-      .sort()
-      .filter((name) => new Set(known.map((each) => valueOf(each, name))).size > 1)
-      .map((name) => ({ title: name, kind: "parameter", cell: (each) => format.text(valueOf(each, name)) }));
-  };
-  const columns = [...differing("parameters"), ...differing("settings")];
+  const known = subjects.filter((each) => each.facts[0]);
+  const columns = subjects[0].facts.flatMap((_, set) => differing(subjects, set));
   const name = ({ look, tag, path, name, job, live }) =>
     html`<span class="entry">${swatch(look)}<b>${tag}</b><a href="/${path}">${name}</a></span>
       <div class="remark">${job ? phase(job.phase) : live.data?.gone ? phase("Deleted") : nothing}</div>`;

@@ -11,7 +11,7 @@ import { phase } from "../parts/phase.js";
 import { compareButton, picks } from "../parts/picking.js";
 import { card, figures, heading, progress } from "../parts/pieces.js";
 import { blocked, empty, notice, once, prose } from "../parts/states.js";
-import { chosenOrder, sorted, table } from "../parts/table.js";
+import { chosenOrder, sorted, table, whole } from "../parts/table.js";
 import { againstParameters } from "./effects.js";
 
 // So many of the best trials have a look of their own.
@@ -80,17 +80,18 @@ function curves({ objective, curveRange }, trials) {
   const cut =
     curveRange && !how.isLog ? "The worst values lie outside this chart, and the log scale shows them. " : "";
   const body = html`${chart(spec)}
-    <p class="hint">${cut}To see every step of some trials, tick them below and compare.</p>`;
+    <p class="hint">
+      ${cut}The leaderboard has each trial's best value. To see every step of some, tick them there and compare.
+    </p>`;
   return card(title, body, html`<div class="tools">${drawingButtons(how, ["log"])}</div>`);
 }
 
 function leaderboard({ objective, space }, trials) {
   const parameter = ({ name }) => ({
     title: name,
-    kind: "parameter",
     value: ({ parameters }) =>
       Number.isNaN(Number(parameters[name])) ? parameters[name] : Number(parameters[name]),
-    cell: (each) => format.text(each.parameters[name]),
+    cell: (each) => whole(each.parameters[name]),
   });
   const hasRemark = (each) => ["Failed", "Succeeded"].includes(each.state) && each.message;
   const columns = [
@@ -106,15 +107,15 @@ function leaderboard({ objective, space }, trials) {
       cell: (each) => html`<a href="/${each.path}">${each.job}</a>`,
     },
     {
-      title: "State",
-      value: (each) => each.state,
-      cell: (each) => html`<span title=${each.message ?? nothing}>${phase(each.state)}</span>`,
-    },
-    {
       title: objective,
       kind: "number",
       value: (each) => each.value && Number(each.value),
       cell: (each) => format.number(each.value, 5),
+    },
+    {
+      title: "State",
+      value: (each) => each.state,
+      cell: (each) => html`<span title=${each.message ?? nothing}>${phase(each.state)}</span>`,
     },
     { title: "Step", kind: "number", value: (each) => each.step, cell: (each) => format.count(each.step) },
     ...space.map(parameter),
