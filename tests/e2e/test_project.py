@@ -76,6 +76,7 @@ def bucket(kubectl, project, name):
     """With the pictures, the pretrained weights, and wheels in place of the index that no pod reaches."""
     hub, data = pytest.importorskip("huggingface_hub"), project / "data"
     run_module(project, "images.shapes", data / "images")
+    (data / "images/name").write_text(name)  # so that no earlier test's cache is for these inputs
     (data / "weights").mkdir()
     shutil.copy(hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"), data / "weights")
     target = (
@@ -89,8 +90,8 @@ def bucket(kubectl, project, name):
     yield url
     with Store(kubectl) as store:
         store.remove(url)
-        store.remove(f"s3://keepstep/default/_shared/cache/datasets/images-train/{name}")
-        store.remove(f"s3://keepstep/default/_shared/cache/datasets/images-validation/{name}")
+        store.remove("s3://keepstep/default/_shared/cache/datasets/images-train")
+        store.remove("s3://keepstep/default/_shared/cache/datasets/images-validation")
 
 
 @pytest.mark.timeout(900)
@@ -107,7 +108,7 @@ def test_a_pretrained_model_is_tuned_through_an_eviction_and_predicts(
         "--env=PIP_NO_INDEX=1",
         "--env=PIP_FIND_LINKS=/inputs/wheels",
     )
-    start("submit", project, f"--name={name}", *flags, "--", "--epochs=6", f"--data-version={name}")
+    start("submit", project, f"--name={name}", *flags, "--", "--epochs=6")
     code = kubectl.get("trainingjob", name)["spec"]["code"]
     assert (len(code["commit"]), "modified" in code, "configMapName" in code) == (40, False, False)
 
@@ -151,7 +152,8 @@ def test_a_pretrained_model_is_tuned_through_an_eviction_and_predicts(
 
 def test_a_script_is_edited_and_run_again_and_its_runs_are_compared(keepstep, kubectl, start, tmp_path, name):
     (script := tmp_path / "train.py").write_text(
-        "import os, pathlib\n"
+        "import os, pathlib, shutil\n"
+        "shutil.rmtree('outputs'); os.mkdir('outputs')\n"
         "with open('log.txt', 'a') as log: log.write('!')\n"
         "pathlib.Path('outputs/said').write_text('first ' + os.environ['TOKEN'] + open('log.txt').read())\n"
     )

@@ -28,8 +28,8 @@ def install(pod_dir: Path) -> None:
     cache, project = Cache(pod_dir), ProjectFolder(pod_dir)
     for own in (cache.ready, project.inputs):
         own.mkdir(parents=True, exist_ok=True)
-    for shared in (cache.requests, cache.built, project.outputs):
-        if not shared.exists():
+    for shared in (cache.requests, cache.built, project.workspace, project.outputs):
+        if not os.path.lexists(shared):
             shared.mkdir()
             shared.chmod(0o777)
 

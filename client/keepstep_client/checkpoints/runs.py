@@ -1,11 +1,12 @@
 """Past runs: what each was made with and has come to, whether or not its job still exists."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 
+from keepstep.protocol.names import SWEEP_LABEL
 from keepstep.protocol.records import Score
 from keepstep.protocol.status import FINAL_PHASES, JobPhase
 from keepstep_agent.storage import layout, open_store, pruning
@@ -98,12 +99,26 @@ def require_deletable(run: Results, existing: Sequence[Json]) -> None:
         any(each.endswith((".json", ".fence")) for each in run.store.children(layout.WRITERS)) or run.record
     ):
         raise KeepstepError(f"There is no run in {url}.")
-    for job in _unfinished(existing):
-        if url in (_run_of(job), job.get("status", {}).get("warmStartSource", {}).get("url")):
-            phase = job["status"].get("phase", JobPhase.PENDING)
-            raise KeepstepError(
-                f"{job['metadata']['name']} is {phase} and needs {url}. Delete that job first."
-            )
+    for user in _unfinished(existing):
+        if url in _needed_by(user, existing, url.rpartition("/")[0]):
+            phase = user.get("status", {}).get("phase", JobPhase.PENDING)
+            raise KeepstepError(f"{user['metadata']['name']} is {phase} and needs {url}. Delete that first.")
+
+
+def _needed_by(user: Json, existing: Sequence[Json], folder: str) -> Iterator[str | None]:
+    """A job's or a sweep's runs, also those that only its spec names so far. `folder` is their parent."""
+    spec = user["spec"].get("template", user)["spec"]
+    source = spec.get("warmStart", {})
+    yield _run_of(user)
+    yield user.get("status", {}).get("warmStartSource", {}).get("url")
+    yield source.get("url", "").rstrip("/").partition(f"/{layout.CHECKPOINTS}/")[0]
+    yield from (f"{folder}/{each['run']}" for each in (source, spec.get("checkpoints", {})) if "run" in each)
+    # A sweep's result may be any of its trials'.
+    sweeps = {source.get("sweep"), user["metadata"]["name"] if "template" in user["spec"] else None} - {None}
+    for job in existing:
+        about = job["metadata"]
+        if about["name"] == source.get("job") or about.get("labels", {}).get(SWEEP_LABEL) in sweeps:
+            yield _run_of(job)
 
 
 def delete(run: Results, existing: Sequence[Json]) -> None:

@@ -88,6 +88,10 @@ class Earlier:
         spec = self._job["spec"]
         remembered = json.loads(spec["code"]["submission"])
         swept = {"parameters": {name: spec["parameters"][name] for name in remembered.pop(SWEPT, ())}}
+        # The requirements move with the project.
+        needs, before = Path(remembered.get("requirements", "")), _folder_of(remembered["code"])
+        if "code" in given and needs.is_relative_to(before):
+            remembered["requirements"] = str(_folder_of(given["code"]) / needs.relative_to(before))
         options = combine(combine(combine(remembered, swept), own), given)
         if not Path(options["code"]).exists():
             raise KeepstepError(
@@ -151,6 +155,11 @@ class Earlier:
             "storage"
         )
         return {"storage": storage} if storage else {}
+
+
+def _folder_of(code: str) -> Path:
+    """It may no longer exist."""
+    return Path(code).parent if code.endswith(".py") else Path(code)
 
 
 def _run_of(job: Json) -> str | None:

@@ -19,11 +19,12 @@ from keepstep_client.kubectl import Json
 from keepstep_client.manifests import framework_named, job_name_like, one_of, training_job
 from keepstep_client.submit.code import Code, collect
 from keepstep_client.submit.doubts import doubts_about
+from keepstep_client.submit.git import origin_of
 from keepstep_client.submit.options import Options, combine, with_defaults
 from keepstep_client.submit.pod import pod_spec
 from keepstep_client.submit.requirements import REQUIREMENTS, requirement_files
 from keepstep_client.submit.search import parameter_for, search_of, swept_flags
-from keepstep_client.submit.snapshot import Snapshot, origin_of, pack
+from keepstep_client.submit.snapshot import Snapshot, pack
 from keepstep_client.submit.submission import Submission, SweepSubmission
 
 # A snapshot of this size goes in a ConfigMap, which holds 1 MiB and takes no access to the store.
@@ -59,13 +60,14 @@ def built(given: Options, kind: type[Submission], namespace: str | None, mark: s
     submission = kind(**combine(options, flags))
     submission.check()
     search = search_of(submission) if isinstance(submission, SweepSubmission) else None
-    code, requirements = collect(submission), requirement_files(submission)
+    code = collect(submission)
+    requirements = requirement_files(submission, code)
     spec, metadata = _job_spec(submission, code, swept), {"name": submission.name or _name(submission, code)}
     where = {"namespace": namespace} if namespace else {}
     remembered = {name: value for name, value in combine(given, flags).items() if name in _REMEMBERED}
     with tempfile.TemporaryDirectory(prefix="keepstep-") as scratch:
         snapshot, config_map = pack(code, requirements, Path(scratch, ARCHIVE)), None
-        spec["code"] = {"sha256": snapshot.sha256, **origin_of(code)}
+        spec["code"] = {"sha256": snapshot.sha256, **origin_of(code.root, code.files)}
         spec["code"] |= {"requirements": REQUIREMENTS} if requirements else {}
         spec["code"]["submission"] = json.dumps({**remembered, **({SWEPT: swept} if swept else {})})
         if snapshot.archive.stat().st_size <= SMALL_BYTES:

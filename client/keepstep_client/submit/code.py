@@ -4,7 +4,7 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -29,6 +29,8 @@ class Code:
     root: Path
     # By their paths within the working folder.
     files: dict[str, Path]
+    # A script may expect them to be there, to write into.
+    empty_folders: list[str]
     # What follows `python3`.
     entry: list[str]
 
@@ -41,14 +43,17 @@ def collect(submission: Submission) -> Code:
         asked = {each for pattern in submission.include for each in _matching(root, pattern)}
         included = (file for each in asked for file in chain([each], each.rglob("*")) if file.is_file())
         found = _limited(chain(included, _found(source, root, submission)), root)
-        shipped = (each for each in found if each in asked or not _is_held_back(each, root))
+        folders = [each.relative_to(root).as_posix() for each in found if each.is_dir()]
+        shipped = (
+            each for each in found if each.is_file() and (each in asked or not _is_held_back(each, root))
+        )
         files = {each.relative_to(root).as_posix(): each for each in shipped}
     except OSError as error:
         raise KeepstepError(f"Cannot read {error.filename}: {error.strerror}.") from None
     if submission.module:
-        return Code(root, files, ["-m", _checked(submission.module, files, source)])
+        return Code(root, files, folders, ["-m", _checked(submission.module, files, source)])
     script = _script_among(list(files), submission.script, source) if source.is_dir() else source.name
-    return Code(root, files, [f"./{script}" if script.startswith("-") else script])
+    return Code(root, files, folders, [f"./{script}" if script.startswith("-") else script])
 
 
 def _found(source: Path, root: Path, submission: Submission) -> Iterator[Path]:
@@ -113,13 +118,19 @@ def _is_held_back(file: Path, root: Path) -> bool:
     return bool(why)
 
 
-def _checked(module: str, files: Iterable[str], folder: Path) -> str:
+def _checked(module: str, files: Collection[str], folder: Path) -> str:
     """One whose top package is not in the folder may come from the image or the requirements."""
     if not re.fullmatch(r"\w+(\.\w+)*", module):
         raise KeepstepError(f"{module!r} is not a module's name, such as project.train.")
     paths, path = {each.removeprefix("src/") for each in files}, module.replace(".", "/")
     top = path.partition("/")[0]
     is_own = any(each.startswith(f"{top}/") or each == f"{top}.py" for each in paths)
+    if (
+        is_own
+        and "src/__init__.py" in files
+        and not any(each.startswith((f"{top}/", f"{top}.py")) for each in files)
+    ):
+        raise KeepstepError(f"{folder} has src/__init__.py, so the module's name is src.{module}.")
     if is_own and not paths & {f"{path}.py", f"{path}/__main__.py"}:
         raise KeepstepError(f"{folder} has neither {path}.py nor {path}/__main__.py.")
     return module

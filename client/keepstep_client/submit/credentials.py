@@ -30,7 +30,11 @@ def why_secret(file: Path) -> str | None:
     """In words that follow the file's name."""
     if any(fnmatch(file.name.lower(), each) for each in _NAMES):
         return "is named like a secret"
-    content = file.read_bytes() if file.stat().st_size <= SEARCHED_BYTES else b""
+    return secret_in(file.read_bytes()) if file.stat().st_size <= SEARCHED_BYTES else None
+
+
+def secret_in(content: bytes) -> str | None:
+    """Likewise."""
     return next(
         (f"seems to hold {what}" for what, mark in _CONTENTS.items() if re.search(mark, content)), None
     )

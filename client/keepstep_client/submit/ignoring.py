@@ -1,6 +1,7 @@
 """Walks a project's folder, past what git would ignore and what no job needs."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from pathspec import GitIgnoreSpec
 
 from keepstep.protocol.project import OUTPUTS
 from keepstep_client.errors import KeepstepError
+from keepstep_client.submit.git import tracked_in
 
 # Patterns, and the folder that they are relative to. Later ones win.
 _Rules = tuple[tuple[Path, GitIgnoreSpec], ...]
@@ -15,20 +17,29 @@ _Rules = tuple[tuple[Path, GitIgnoreSpec], ...]
 
 class Walker:
     def __init__(self, root: Path, exclude: Sequence[str]) -> None:
-        self._root, self._excluded = root, ((root, _patterns(exclude, "exclude")),)
-        self._from_above = _rules_above(root)
+        try:
+            self._excluded = ((root, GitIgnoreSpec.from_lines(exclude)),)
+        except (ValueError, re.error) as error:
+            raise KeepstepError(f"exclude: {error}") from None
+        self._root, self._from_above = root, _rules_above(root)
+        # With the folders that they are in.
+        files = map(Path, tracked_in(root))
+        self._tracked = {root / each for each in {each for file in files for each in (file, *file.parents)}}
 
     def walk(self, folder: Path) -> Iterator[Path]:
-        """The root, or one of the folders in it."""
+        """The files of the root, or of one of its folders, and the folders of which nothing is left."""
         rules = self._from_above
         for parent in reversed(folder.parents):
             rules += _rules_in(parent) if parent.is_relative_to(self._root) else ()
-        return self._walk(folder, rules)
+        return self._walk(folder, rules, is_ignored=False)
 
-    def _walk(self, folder: Path, rules: _Rules) -> Iterator[Path]:
+    def _walk(self, folder: Path, rules: _Rules, *, is_ignored: bool) -> Iterator[Path]:
         rules += _rules_in(folder)
         for entry in sorted(folder.iterdir()):
-            if self._is_needless(entry) or _ignores(rules + self._excluded, entry):
+            if self._is_needless(entry) or _ignores(self._excluded, entry):
+                continue
+            # As in git, the rules do not apply to what is tracked.
+            if (matches := is_ignored or _ignores(rules, entry)) and entry not in self._tracked:
                 continue
             if entry.is_symlink() and not (entry.is_file() and entry.resolve().is_relative_to(self._root)):
                 raise KeepstepError(
@@ -36,7 +47,9 @@ class Walker:
                     "or leave the link out with --exclude."
                 )
             if entry.is_dir():
-                yield from self._walk(entry, rules)
+                within = self._walk(entry, rules, is_ignored=matches)
+                yield next(within, entry)
+                yield from within
             elif entry.is_file():
                 yield entry
 
@@ -45,7 +58,7 @@ class Walker:
         if entry.name.startswith(".") or entry.name == "__pycache__":
             return True
         if entry == self._root / OUTPUTS and entry.is_dir():
-            return not any(entry.glob("*.py"))
+            return not (entry / "__init__.py").exists()
         return any(os.path.exists(entry / mark) for mark in ("pyvenv.cfg", "conda-meta"))
 
 
@@ -63,14 +76,17 @@ def _rules_above(root: Path) -> _Rules:
 def _rules_in(folder: Path, name: str = ".gitignore") -> _Rules:
     if not (file := folder / name).is_file():
         return ()
-    return ((folder, _patterns(file.read_text("utf-8-sig", "surrogateescape").splitlines(), str(file))),)
+    lines = file.read_text("utf-8-sig", "surrogateescape").splitlines()
+    return ((folder, GitIgnoreSpec.from_lines(filter(_is_pattern, lines))),)
 
 
-def _patterns(lines: Sequence[str], source: str) -> GitIgnoreSpec:
+def _is_pattern(line: str) -> bool:
+    """To git, a line that is none matches nothing."""
     try:
-        return GitIgnoreSpec.from_lines(lines)
-    except ValueError as error:
-        raise KeepstepError(f"{source}: {error}") from None
+        GitIgnoreSpec.from_lines([line])
+    except (ValueError, re.error):
+        return False
+    return True
 
 
 def _ignores(rules: _Rules, entry: Path) -> bool:

@@ -32,7 +32,9 @@ def _files_of(module: list[str], folder: Path, walk: Walk) -> list[Path]:
 def _imported(file: Path, root: Path) -> Iterator[list[str]]:
     """The parts of each full name."""
     try:
-        nodes = list(ast.walk(ast.parse(file.read_bytes()))) if file.suffix == ".py" else []
+        nodes = (
+            list(ast.walk(ast.parse(file.read_bytes()))) if file.suffix == ".py" and file.is_file() else []
+        )
     except (SyntaxError, ValueError):  # perhaps of a newer Python, which the image may have
         return
     own = file.relative_to(root).parts

@@ -3,7 +3,6 @@
 import gzip
 import hashlib
 import io
-import subprocess
 import tarfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +10,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 from keepstep_client.errors import KeepstepError
-from keepstep_client.kubectl import Json
 from keepstep_client.submit.code import Code
 
 # The first of January 2000. A wheel cannot be built from files that are older than 1980.
@@ -33,6 +31,10 @@ def pack(code: Code, generated: Mapping[str, bytes], archive: Path) -> Snapshot:
         ):
             for name, content in generated.items():
                 _add(tar, name, io.BytesIO(content), is_executable=False)
+            for name in code.empty_folders:
+                folder = tarfile.TarInfo(name)
+                folder.type, folder.mtime, folder.mode = tarfile.DIRTYPE, _TIME, 0o755
+                tar.addfile(folder)
             for name, file in code.files.items():
                 with file.open("rb") as source:
                     _add(tar, name, source, is_executable=bool(file.stat().st_mode & 0o100))
@@ -52,23 +54,3 @@ def _add(tar: tarfile.TarFile, name: str, source: BinaryIO, *, is_executable: bo
     )
     source.seek(0)
     tar.addfile(member, source)
-
-
-def origin_of(code: Code) -> Json:
-    """The fields of `spec.code` that git knows. None outside a repository, or without git."""
-
-    def git(*arguments: str) -> list[str]:
-        command = ["git", "--no-optional-locks", "-C", str(code.root), *arguments]
-        said = subprocess.run(command, capture_output=True, check=True).stdout
-        return list(filter(None, said.decode(errors="surrogateescape").strip().split("\0")))
-
-    try:
-        (commit,) = git("rev-parse", "--verify", "HEAD")
-        tracked = git("ls-files", "-z", "--recurse-submodules")
-        changed = git("diff", "-z", "--name-only", "--no-renames", "--relative", "HEAD", "--")
-    except (OSError, subprocess.CalledProcessError):
-        return {}
-    # A file that was deleted, or a submodule, is among the changed and no file here.
-    differs = any(each in code.files or not (code.root / each).is_file() for each in changed)
-    is_modified = differs or not code.files.keys() <= set(tracked)
-    return {"commit": commit, **({"modified": True} if is_modified else {})}

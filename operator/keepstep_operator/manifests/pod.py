@@ -94,7 +94,7 @@ def _build(job: TrainingJob, slot: Slot, serial: int, peers: Assignment, told: A
 
     shared = {**_pod_variables(job, slot, attempt), names.REPORT_BYTES: _report_bytes(spec)}
     ports = choose_ports(job, slot, serial)
-    of_project = project.extend_trainer(job, spec, trainer)
+    of_project = project.extend_trainer(job, trainer)
     _extend_trainer(trainer, job, slot, {**shared, **_identity(job, slot, peers, ports.peer), **of_project})
     _bypass_proxy(trainer)
     _widen_shared_memory(spec, trainer)

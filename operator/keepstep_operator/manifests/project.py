@@ -17,13 +17,19 @@ INPUT_DIR = "/inputs"
 MOST_RECORD_BYTES = 100_000
 
 
-def extend_trainer(job: TrainingJob, spec: Json, trainer: Json) -> Json:
+def taken_folder(job: TrainingJob, spec: Json) -> str | None:
+    """One for the code or the inputs, at which the template mounts a volume of its own."""
+    mounts = names.find_trainer(spec["containers"]).get("volumeMounts") or ()
+    own = {PurePosixPath(each["mountPath"]) for each in mounts}
+    needed = ((CODE_DIR, job.spec.code), (INPUT_DIR, job.spec.inputs))
+    return next((folder for folder, content in needed if content and PurePosixPath(folder) in own), None)
+
+
+def extend_trainer(job: TrainingJob, trainer: Json) -> Json:
     """Adds its mounts, and returns its variables."""
     mounts, variables = trainer.setdefault("volumeMounts", []), {}
     if code := job.spec.code:
-        if PurePosixPath(CODE_DIR) not in (PurePosixPath(each["mountPath"]) for each in mounts):
-            spec["volumes"] = [*spec.get("volumes", []), {"name": "keepstep-workspace", "emptyDir": {}}]
-            mounts.append({"name": "keepstep-workspace", "mountPath": CODE_DIR})
+        mounts.append({"name": names.POD_VOLUME, "mountPath": CODE_DIR, "subPath": project.WORKSPACE})
         trainer.setdefault("workingDir", CODE_DIR)
         variables[names.CODE_DIR] = CODE_DIR
         if code.requirements:

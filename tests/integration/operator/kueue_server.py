@@ -3,7 +3,7 @@
 import base64
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import yaml
@@ -39,16 +39,19 @@ def kueue(kubectl: Kubectl, folder: Path, manager: Path, config: Path) -> Iterat
             return probe.connect_ex((LOOPBACK, port)) == 0
 
     kubeconfig = f"--kubeconfig={kubectl.env['KUBECONFIG']}"
-    collector = ["kube-controller-manager", kubeconfig, "--controllers=garbagecollector"]
-    collector += ["--leader-elect=false", "--secure-port=0"]
     command = [manager.name, kubeconfig, f"--config={folder / 'kueue.yaml'}"]
     with (
-        serving(collector, folder, lambda: True),
+        collecting_garbage(kubectl, folder),
         serving(command, folder, listens, {"PATH": str(manager.parent)}),
     ):
         for webhooks in yaml.safe_load_all((config / "components/webhook/manifests.yaml").read_text()):
             kubectl.apply(_pointed_at(webhooks, url, authority))
         yield
+
+
+def collecting_garbage(kubectl: Kubectl, folder: Path) -> AbstractContextManager:
+    command = ["kube-controller-manager", f"--kubeconfig={kubectl.env['KUBECONFIG']}", "--secure-port=0"]
+    return serving([*command, "--controllers=garbagecollector", "--leader-elect=false"], folder, lambda: True)
 
 
 def _configuration(folder: Path, port: int) -> dict:

@@ -10,6 +10,7 @@ from keepstep_agent.storage import layout, open_store
 from keepstep_agent.storage.location import Location
 from keepstep_client import Client, KeepstepError
 from tests.command import Keepstep
+from tests.integration.operator.kueue_server import collecting_garbage
 from tests.runs import Run
 
 
@@ -37,6 +38,13 @@ def client(site, monkeypatch):
     for name in ("PATH", "KUBECACHEDIR", "KUBECONFIG"):
         monkeypatch.setenv(name, site.env[name])
     return Client()
+
+
+@pytest.fixture
+def collector(kubectl, tmp_path):
+    """A job that is replaced goes only once this has seen to its pods."""
+    with collecting_garbage(kubectl, tmp_path):
+        yield
 
 
 @pytest.fixture
@@ -80,7 +88,7 @@ def command_of(job):
     return job.status().raw["spec"]["roles"]["worker"]["template"]["spec"]["containers"][0]["command"]
 
 
-def test_a_job_is_extended_tuned_and_run_again_with_its_flags(client, project, train):
+def test_a_job_is_extended_tuned_and_run_again_with_its_flags(client, project, train, collector):
     job = client.submit(project, ["--epochs=1"], workers=2, parameters={"a": 1}, warm_start="other")
     first = job.status().raw["spec"]
     with pytest.raises(KeepstepError, match="pass --replace"):
@@ -120,6 +128,13 @@ def test_nothing_is_replaced_by_what_would_be_refused_or_start_from_zero(client,
     with pytest.raises(KeepstepError, match="which is not here"):
         job.rerun()
     assert job.status().raw["metadata"]["uid"] == uid
+
+
+def test_the_requirements_move_with_the_project(client, project):
+    (project / "r.txt").write_text("six")
+    job = client.submit(project, requirements=project / "r.txt")
+    moved = job.rerun(code=project.rename(project.with_name("moved")), name="moved")
+    assert moved.status().raw["spec"]["code"]["sha256"] == job.status().raw["spec"]["code"]["sha256"]
 
 
 @pytest.mark.slow

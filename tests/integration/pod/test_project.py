@@ -53,10 +53,9 @@ def with_code(new_pod, on_volume, tmp_path):
 
         def start(sha256=code["sha256"], **variables):
             pod = new_pod(env={"KEEPSTEP_CODE_SHA256": sha256, **needs})
-            (workspace := pod.path / "workspace").mkdir()
             pod.env = {name: each for name, each in pod.env.items() if not name.startswith("PIP_")}
             pod.env |= {
-                "KEEPSTEP_CODE_DIR": str(workspace),
+                "KEEPSTEP_CODE_DIR": str(ProjectFolder(pod.path).workspace),
                 "PIP_CONFIG_FILE": os.devnull,
                 **needs,
                 **variables,
@@ -109,6 +108,25 @@ if folder.attempt == 1:
     pod.attempt = 2
     pod.assign("Start")
     assert last_line(pod) == "net shipped!"
+
+
+def test_a_script_may_make_its_outputs_anew_and_a_package_src_hides_nothing(with_code, on_volume):
+    script = """
+import os, shutil, pytest
+from src.pytest import NAME
+shutil.rmtree("outputs")
+os.mkdir("outputs")
+open(f"outputs/{NAME}", "w").close()
+print(pytest.main.__name__)
+"""
+    pod = with_code(**{"train.py": script, "src/__init__.py": "", "src/pytest.py": "NAME = 'plot'"})()
+    assert (last_line(pod), list(files.outputs_of(Results(open_store(on_volume))))) == ("main", ["plot"])
+
+
+def test_outputs_that_are_a_link_are_warned_of(with_code):
+    script = "import os; os.rmdir('outputs'); os.symlink('.', 'outputs')"
+    code, report = with_code(**{"train.py": script})().ended()
+    assert (code, "No outputs are stored" in report.warning) == (0, True)
 
 
 def test_code_that_is_missing_or_damaged_is_refused(with_code, on_volume):
@@ -184,6 +202,23 @@ def test_one_pod_builds_a_cache_for_the_others_and_for_later_jobs(new_pod, on_vo
     later = new_pod(replace(on_volume, url="volume://runs/ns/later")).launch_code(CACHING)
     assert [last_line(each) for each in (first, second, later)] == ["read pod-0"] * 3
     assert "building" not in second.ended()[1].log_tail + later.ended()[1].log_tail
+
+
+def test_a_cache_is_shared_only_by_jobs_with_the_same_inputs(new_pod, bucket, proxied):
+    script = """
+from keepstep.protocol.cache import Cache
+def build(target):
+    (target / "rows").write_text((folder.pod_dir / "inputs/data/rows").read_text() + folder.pod_dir.name)
+print((Cache(folder.pod_dir).obtain("datasets/rows/1", build) / "rows").read_text())
+"""
+    (name, client), said = bucket, []
+    for number, content in enumerate((b"old ", b"old ", b"new ")):
+        client.put_object(name, "rows", io.BytesIO(content), len(content))
+        run = replace(proxied, url=f"s3://{name}/ns/run-{number}")
+        pod = new_pod(run, env={"KEEPSTEP_INPUTS": json.dumps({"data": f"s3://{name}/rows"})})
+        pod.env["KEEPSTEP_INPUT_DIR"] = str(ProjectFolder(pod.path).inputs)
+        said.append(last_line(pod.launch_code(script)))
+    assert said == ["old pod-0", "old pod-0", "new pod-2"]
 
 
 @pytest.mark.parametrize("victim", ["script", pytest.param("pod", marks=pytest.mark.slow)])

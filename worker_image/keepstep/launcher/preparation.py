@@ -13,7 +13,7 @@ from keepstep.launcher.archives import unpack
 from keepstep.launcher.process import LogTail, RefusalError
 from keepstep.protocol import names
 from keepstep.protocol.cache import CacheError
-from keepstep.protocol.project import OUTPUTS, ProjectFolder
+from keepstep.protocol.project import ProjectFolder
 from keepstep.protocol.records import Refusal
 
 POLL_SECONDS = 0.05
@@ -58,13 +58,12 @@ class Preparation:
 
     def _set_up(self, code: Path) -> None:
         self.restore_code()
-        # So that a script writes to the same path here as on its author's machine.
-        if not os.path.lexists(code / OUTPUTS):
-            (code / OUTPUTS).symlink_to(self._folder.outputs)
         if requirements := os.environ.get(names.REQUIREMENTS):
             if not (code / requirements).is_file():
                 raise packages.InstallError(f"The code has no file {requirements}.")
             packages.install(code / requirements, self._pod_dir, self.tail)
-        roots = [str(each) for each in (code, code / "src") if each.is_dir()]
+        # If src is itself a package, its modules must not hide installed ones of the same names.
+        has_src_layout = (code / "src").is_dir() and not (code / "src/__init__.py").exists()
+        roots = [str(code), *[str(code / "src")] * has_src_layout]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*roots, os.environ.get("PYTHONPATH")]))
         self._folder.prepared.touch()

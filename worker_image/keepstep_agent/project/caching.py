@@ -11,6 +11,7 @@ from pathlib import Path
 
 from keepstep.protocol.cache import DATASETS, PACKAGES, Cache, Entry
 from keepstep.protocol.folder import write_text
+from keepstep.protocol.project import ProjectFolder
 from keepstep_agent.config import Config
 from keepstep_agent.project.leases import Lease
 from keepstep_agent.storage import layout, open_store, transfer
@@ -29,6 +30,7 @@ _NAME = re.compile(rf"({DATASETS}|{PACKAGES})(/\w[\w.-]{{0,127}}){{1,2}}", re.AS
 class CacheKeeper:
     def __init__(self, config: Config, pod_dir: Path) -> None:
         self._cache = Cache(pod_dir)
+        self._inputs_digest = ProjectFolder(pod_dir).inputs_digest if config.inputs else None
         places = {DATASETS: config.shared, PACKAGES: config.run}
         self._stores = {kind: open_store(place) for kind, place in places.items() if place}
         self._leases: dict[str, Lease] = {}
@@ -58,6 +60,9 @@ class CacheKeeper:
 
     def _serve(self, entry: Entry, store: Store) -> None:
         folder = f"{layout.CACHE}/{entry.name}"
+        # What was built from other data must not pass for this job's.
+        if self._inputs_digest and entry.name.startswith(DATASETS):
+            folder += f"/inputs-{self._inputs_digest.read_text()}"
         lease = self._leases.setdefault(entry.name, Lease(store, folder))
         # A builder may commit and give up its lease between two of these requests.
         content = store.read(f"{folder}/{NAME}")

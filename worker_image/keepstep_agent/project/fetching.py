@@ -1,6 +1,7 @@
 """Brings the job's code and inputs into the pod, once for all its attempts."""
 
 import io
+from contextlib import suppress
 from pathlib import Path
 
 from keepstep.protocol.folder import write_text
@@ -9,7 +10,7 @@ from keepstep.protocol.records import Refusal
 from keepstep_agent.config import Config
 from keepstep_agent.project import inputs
 from keepstep_agent.storage import layout, open_store
-from keepstep_agent.storage.errors import FatalError, MissingError, UnsoundError
+from keepstep_agent.storage.errors import FatalError, LockedError, MissingError, UnsoundError
 from keepstep_agent.storage.snapshots import save_snapshot, store_snapshot
 from keepstep_agent.storage.store import Store
 
@@ -31,6 +32,8 @@ class Fetcher:
         if not folder.fetched.exists():
             if config.code_sha256 and not folder.archive.exists():
                 self._fetch_code(config.code_sha256)
+            if self._run:
+                self._leave_record(self._run)
             if config.inputs:
                 assert self._run, "the operator refuses inputs without storage"
                 self._tell("lists the inputs")
@@ -40,8 +43,6 @@ class Fetcher:
             else:
                 folder.prepared.touch()
             folder.fetched.touch()
-        if self._run:
-            self._leave_record(self._run)
         return FOR_EVER
 
     def _fetch_code(self, sha256: str) -> None:
@@ -66,7 +67,8 @@ class Fetcher:
         if config.job_record and run.read(path) != (content := config.job_record.encode()):
             if config.code_sha256 and config.code_file:
                 store_snapshot(run, config.code_sha256, self._folder.archive)
-            run.upload(path, io.BytesIO(content), len(content))
+            with suppress(LockedError):  # which keeps the spec as it first was
+                run.upload(path, io.BytesIO(content), len(content))
 
     def _tell(self, activity: str) -> None:
         write_text(self._folder.activity, activity)

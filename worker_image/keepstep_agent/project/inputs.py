@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import cast
 
 from keepstep.protocol import names
+from keepstep.protocol.folder import write_text
 from keepstep.protocol.project import ProjectFolder
 from keepstep.protocol.records import Refusal
 from keepstep_agent.config import Config
@@ -92,6 +93,7 @@ def download(config: Config, run: Store, folder: ProjectFolder, tell: Callable[[
     for each in starmap(Input.at, config.inputs.items()):
         wanted += ((each, stored) for stored in each.pin(run))
         _require_few(len(wanted))
+    write_text(folder.inputs_digest, _digest(wanted))
     missing = [pair for pair in wanted if not (folder.inputs / pair[0].path_of(pair[1])).exists()]
     total, left = (sum(stored.size for _, stored in each) for each in (wanted, missing))
     _require_room(folder.inputs, total, left + BLOCK_BYTES * len(missing), config.disk_limit)
@@ -111,6 +113,14 @@ def download(config: Config, run: Store, folder: ProjectFolder, tell: Callable[[
 
     with ThreadPoolExecutor(DOWNLOADS_AT_ONCE) as pool:
         list(pool.map(work, range(DOWNLOADS_AT_ONCE)))
+
+
+def _digest(objects: list[tuple[Input, StoredObject]]) -> str:
+    """Of the files as the script sees them, wherever they have come from."""
+    digest = hashlib.sha256()
+    for each in sorted((source.path_of(stored), stored.size, stored.version) for source, stored in objects):
+        digest.update(json.dumps(each).encode())
+    return digest.hexdigest()[:16]
 
 
 def _taken_from(

@@ -1,13 +1,14 @@
 """Stores the files that the script writes into its folder for outputs, as they come and change."""
 
 import json
+import os
 import stat
 import threading
 import time
 from contextlib import suppress
 
 from keepstep.protocol.folder import write_text
-from keepstep.protocol.project import ProjectFolder
+from keepstep.protocol.project import OUTPUTS, ProjectFolder
 from keepstep_agent.status import Status
 from keepstep_agent.storage import layout
 from keepstep_agent.storage.errors import LockedError
@@ -51,10 +52,9 @@ class OutputFiles:
 
     def _update(self, stored: dict[str, list[str | int]], folder: str, is_last: bool) -> None:
         source = self._folder.outputs
-        files = list_files(source, changing=True) if source.exists() else {}
+        files = self._list()
         for path in stored.keys() - files.keys():
-            with suppress(LockedError):
-                self._store.remove(f"{stored[path][0]}/{path}")
+            self._remove(f"{stored[path][0]}/{path}")
             del stored[path]
         for path, about in files.items():
             version = [about.st_size, about.st_mtime_ns]
@@ -70,4 +70,20 @@ class OutputFiles:
                     self._status.warn(
                         f"The output {path} stays as it was, since {self._store.url} is locked."
                     )
+                # An earlier attempt's copy would come back once the script has deleted the file.
+                if (earlier := stored.get(path, [folder])[0]) != folder:
+                    self._remove(f"{earlier}/{path}")
                 stored[path] = [folder, *version]
+
+    def _list(self) -> dict[str, os.stat_result]:
+        try:
+            return list_files(self._folder.outputs, changing=True)
+        except FileNotFoundError:
+            return {}
+        except NotADirectoryError:
+            self._status.warn(f"No outputs are stored, since the script has made {OUTPUTS} a link or a file.")
+            return {}
+
+    def _remove(self, path: str) -> None:
+        with suppress(LockedError):
+            self._store.remove(path)

@@ -15,18 +15,13 @@ import keepstep
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--epochs", type=int, default=10)
 parser.add_argument("--learning-rate", type=float, default=1e-4)
-parser.add_argument("--data-version", default="1", help="Raise it when the pictures have changed.")
 options = parser.parse_args()
 inputs, outputs = Path(os.environ["KEEPSTEP_INPUT_DIR"]), Path("outputs")
 
 run = keepstep.init(seed=0)
 classes = folders.classes_in(inputs / "images/train")
 train, validation = (
-    run.cache(
-        partial(folders.examples, inputs / "images" / part),
-        name=f"images-{part}",
-        version=options.data_version,
-    )
+    run.cache(partial(folders.examples, inputs / "images" / part), name=f"images-{part}", version="1")
     for part in ("train", "validation")
 )
 

@@ -12,6 +12,7 @@ from keepstep.protocol.status import Cause
 from keepstep_operator.manifests import kueue, mesh, naming
 from keepstep_operator.manifests.pod import runs_launcher
 from keepstep_operator.manifests.ports import HOST_PORTS, declared_ports
+from keepstep_operator.manifests.project import taken_folder
 from keepstep_operator.planning.observed.pods import Exit, Pod
 from keepstep_operator.resource.job import TrainingJob
 from keepstep_operator.resource.status import Attempt
@@ -84,9 +85,11 @@ def why_not_elastic(job: TrainingJob) -> Ending | None:
 def why_no_project(job: TrainingJob) -> Ending | None:
     """Likewise, for its code and its inputs."""
     code, storage = job.spec.code, job.status.storage
-    roles = (role for _, role in job.spec.roles if role)
-    if code and not all(runs_launcher(job, role.template["spec"]) for role in roles):
+    pods = [role.template["spec"] for _, role in job.spec.roles if role]
+    if code and not all(runs_launcher(job, each) for each in pods):
         why = "code needs the launcher, which unpacks it: give each trainer's container a command"
+    elif taken := next(filter(None, (taken_folder(job, each) for each in pods)), None):
+        why = f"{taken} is where the job's code or inputs go: mount the volume elsewhere"
     elif storage is None and (job.spec.inputs or (code and not code.config_map_name)):
         why = f"{'inputs need' if job.spec.inputs else 'code needs'} storage: set spec.checkpoints.storage"
     else:

@@ -32,11 +32,11 @@ def manifests():
 
 @pytest.fixture
 def shipped(manifests):
-    """The snapshot's files, with their contents."""
+    """The snapshot's files with their contents, and its empty folders with None."""
 
     def unpack(code, **options):
         archive = base64.b64decode(manifests(code, **options)[0]["binaryData"]["code.tar.gz"])
         with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-            return {each.name: tar.extractfile(each).read() for each in tar}
+            return {each.name: tar.extractfile(each).read() if each.isfile() else None for each in tar}
 
     return unpack

@@ -42,7 +42,7 @@ def test_what_is_ignored_is_what_git_ignores(folder, shipped):
     rules = {
         ".gitignore": "\ufeff*.log\r\n/project/top/\r\n",
         "project/.gitignore": "data/\n!keep.log\n**/deep/*.bin\n\\#odd\nruns/*\n!runs/mine\n",
-        "project/a/.gitignore": "!*.log\n/only\n",
+        "project/a/.gitignore": "!*.log\n/only\nwindows\\\n!\n[z-a]\n",
     }
     files = "train.py x.log keep.log top/x b/top/x data/keep.log b/data a/x.log a/only a/b/only #odd"
     root = folder(
@@ -54,8 +54,30 @@ def test_what_is_ignored_is_what_git_ignores(folder, shipped):
     )
     git(root, "init")
     listed = git(root / "project", "ls-files", "--others", "--exclude-standard").split()
-    assert set(shipped(root / "project")) == {each for each in listed if ".gitignore" not in each}
+    files = {name for name, content in shipped(root / "project").items() if content is not None}
+    assert files == {each for each in listed if ".gitignore" not in each}
     assert len(listed) == 10
+
+
+def test_what_git_tracks_is_shipped_though_a_rule_matches_it(folder, shipped):
+    tracked = {"train.py": b"", "src/data/__init__.py": b"", "labels.csv": b""}
+    root = folder({**tracked, ".gitignore": "data/\n*.csv", "src/data/rows.bin": "", "other.csv": ""})
+    git(root, "init")
+    git(root, "add", "--force", *tracked)
+    assert shipped(root) == tracked
+    assert "labels.csv" not in shipped(root, exclude=["*.csv"])
+
+
+def test_a_folder_to_write_into_arrives_empty_and_a_local_runs_outputs_do_not(folder, shipped):
+    files = {"plots/.gitkeep": "", "logs/.gitignore": "*", "logs/old": "", "outputs/train.py": ""}
+    assert shipped(folder({"train.py": "", **files})) == {"train.py": b"", "plots": None, "logs": None}
+
+
+def test_a_module_in_a_package_src_is_named_with_that(folder, manifests):
+    root = folder({"src/__init__.py": "", "src/net/train.py": ""})
+    assert manifests(root, module="src.net.train")
+    with pytest.raises(KeepstepError, match=r"name is src\.net\.train"):
+        manifests(root, module="net.train")
 
 
 def test_include_and_exclude_have_the_last_word(folder, shipped):

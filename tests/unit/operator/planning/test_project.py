@@ -17,6 +17,10 @@ INPUTS = [{"name": "images", "url": "s3://data/images"}]
 PODS = ("demo-worker-0-1", "demo-worker-1-1")
 
 
+def mounting(path):
+    return {"volumeMounts": [{"name": "own", "mountPath": path}]}
+
+
 def running(**spec):
     (world := World(job(code=CODE, inputs=INPUTS, **spec))).step()
     for name in PODS:
@@ -120,6 +124,8 @@ def test_only_a_small_disk_after_training_is_worth_another_pod(refusal, has_trai
     [
         ({"code": CODE, "container": {"command": None}}, True, "needs the launcher"),
         ({"inputs": [{"name": "a", "url": "gs://other/x"}]}, True, "another kind of store"),
+        ({"code": CODE, "container": mounting("/workspace/")}, True, "mount the volume elsewhere"),
+        ({"inputs": INPUTS, "container": mounting("/inputs")}, True, "mount the volume elsewhere"),
         ({"inputs": INPUTS}, False, "inputs need storage"),
         ({"code": CODE}, False, "code needs storage"),
     ],
