@@ -86,11 +86,11 @@ def _limited(files: Iterable[Path], root: Path) -> list[Path]:
     """It reads no file, and gives up on a folder that seems to have no end."""
     sizes: dict[Path, int] = {}
     for file in files:
-        sizes[file] = file.stat().st_size
+        sizes[file] = 0 if file.is_dir() else file.stat().st_size
         if len(sizes) > MOST_FILES:
             break
     if sum(sizes.values()) > MOST_BYTES:
-        limit, largest = f"{filesize.decimal(MOST_BYTES)}. Its largest files", Counter(sizes)
+        limit, largest = f"{filesize.decimal(MOST_BYTES)}. Its largest files", +Counter(sizes)
         rows = [(filesize.decimal(size), each) for each, size in largest.most_common(NAMED_FILES)]
     elif len(sizes) > MOST_FILES:
         limit = f"{MOST_FILES:,} files. Most of those are in"

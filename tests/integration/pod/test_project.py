@@ -12,7 +12,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from keepstep.protocol.folder import AttemptFolder
 from keepstep.protocol.project import ProjectFolder
+from keepstep_agent.project.outputs import OutputFiles
+from keepstep_agent.status import Status
 from keepstep_agent.storage import open_store
 from keepstep_agent.storage.layout import shared_beside
 from keepstep_agent.storage.snapshots import store_snapshot
@@ -32,6 +35,7 @@ def build(target):
     (target / "rows").write_text("half")
     (folder.path / "building").touch()
     wait_for("go")
+    assert not (folder.path / "fail").exists()
     (target / "rows").write_text(folder.pod_dir.name)
 print("read", (Cache(folder.pod_dir).obtain("datasets/rows/1", build) / "rows").read_text())
 """
@@ -221,7 +225,15 @@ print((Cache(folder.pod_dir).obtain("datasets/rows/1", build) / "rows").read_tex
     assert said == ["old pod-0", "old pod-0", "new pod-2"]
 
 
-@pytest.mark.parametrize("victim", ["script", pytest.param("pod", marks=pytest.mark.slow)])
+def test_a_builder_that_fails_leaves_nothing_and_another_takes_over(new_pod):
+    first, second = builders(new_pod)
+    for name in ("fail", "go"):
+        (first.folder.path / name).touch()
+    assert last_line(second) == "read pod-1"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("victim", ["script", "pod"])
 def test_a_builder_that_dies_leaves_nothing_and_another_takes_over(new_pod, victim):
     first, second = builders(new_pod)
     if victim == "pod":
@@ -256,6 +268,18 @@ sys.exit(folder.attempt == 1)
     files.pull(Results(open_store(on_volume)), "outputs", pulled := tmp_path / "pulled")
     found = {str(each.relative_to(pulled)): each.read_text() for each in pulled.rglob("*") if each.is_file()}
     assert found == {"plot": "2-0", **{f"own/{each}": each for each in ("1-0", "1-1", "2-0", "2-1")}}
+
+
+def test_an_output_that_two_attempts_wrote_does_not_come_back_once_deleted(on_volume, tmp_path):
+    (plot := ProjectFolder(tmp_path / "pod").outputs / "plot").parent.mkdir(parents=True)
+    outputs = OutputFiles(Status(AttemptFolder(tmp_path / "pod", 1)), store := open_store(on_volume))
+    for writer in (1, 2):
+        plot.write_text("x" * writer)
+        outputs.store(writer, "0", is_last=True)
+    assert files.outputs_of(Results(store))["plot"].size == 2
+    plot.unlink()
+    outputs.store(2, "0", is_last=True)
+    assert files.outputs_of(Results(store)) == {}
 
 
 @pytest.mark.slow

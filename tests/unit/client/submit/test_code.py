@@ -106,14 +106,16 @@ def test_secrets_are_shipped_only_on_request(folder, shipped, recwarn):
 
 
 def test_too_much_is_refused_unread_with_its_largest_files(folder, shipped, monkeypatch):
-    root = folder({"a.py": "", "data/small": "", "data/large": "", "z/largest": ""})
+    root = folder({"a.py": "", "data/small": "", "data/large": "", "z/largest": "", "logs/.gitkeep": ""})
     for name, size in (("data/large", 200 * 10**6), ("z/largest", 10**12)):
         os.truncate(root / name, size)
-    with pytest.raises(KeepstepError, match=r"250.0 MB.*\n +1.0 TB  z/largest\n +200.0 MB  data/large\n"):
+    with pytest.raises(
+        KeepstepError, match=r"250.0 MB.*\n +1.0 TB  z/largest\n +200.0 MB  data/large\nLeave"
+    ):
         shipped(root)
     monkeypatch.setattr(code, "MOST_FILES", 9)
     with pytest.raises(KeepstepError, match=r"more than 9 files.*\n +9  many\n"):
-        shipped(folder({f"many/{each}": "" for each in range(20)}), exclude=["data", "z"])
+        shipped(folder({f"many/{each}": "" for each in range(20)}), exclude=["data", "z", "logs"])
 
 
 def test_what_no_config_map_holds_goes_through_the_store(folder, manifests):
