@@ -150,7 +150,9 @@ def _of_deleted_job(name: str, kubectl: Kubectl, endpoint: str | None, stack: Ex
     if not runs:
         raise KeepstepError(f"{missing}, and no run of that name in {folder.url}.")
     if len(runs) > 1:
-        raise KeepstepError("\n".join([f"{missing}, and several runs have that name. Give one:", *runs]))
+        # `logs` and `describe` take a run's name, and no URL.
+        choices = (each if each == f"{folder.url}/{name}" else each.rpartition("/")[2] for each in runs)
+        raise KeepstepError("\n".join([f"{missing}, and several runs have that name. Give one:", *choices]))
     return replace(folder, url=runs[0])
 
 

@@ -58,6 +58,8 @@ _FAULTS: dict[str, str] = {
     Cause.REQUIREMENTS_FAILED: "Correct the requirements or the image, and then `keepstep rerun {name}`.",
     Cause.ERROR: "`keepstep logs {name}` has the script's whole output.",
 }
+# The agent reports these as errors of the store, which works.
+_OF_PROJECT = (Cause.CODE_UNAVAILABLE, Cause.INPUT_UNAVAILABLE, Cause.INPUTS_TOO_LARGE)
 # By what a failed script said, the most telling first.
 _LAST_WORDS = {
     r"No module named 'keepstep'": "Only the launcher brings the library, and it needs a command.",
@@ -121,7 +123,7 @@ def _fixes(job: JobStatus) -> Iterator[str]:
         found = ((re.search(words, said), fix) for words, fix in _LAST_WORDS.items())
         yield next((fix.format(*match.groups()) for match, fix in found if match), _FAULTS[str(fault.cause)])
     storing = reason_of(job, ConditionType.CHECKPOINTING)
-    if storing in _STORAGE and job.phase != JobPhase.SUCCEEDED:
+    if storing in _STORAGE and job.phase != JobPhase.SUCCEEDED and not (fault and fault.cause in _OF_PROJECT):
         yield _STORAGE[storing]
     if (notice := reason_of(job, ConditionType.NOTICE_TOO_SHORT)) in _NOTICE:
         yield _NOTICE[notice]

@@ -52,10 +52,7 @@ def made_with(spec: Json) -> Iterator[tuple[str, str | None]]:
     """What a job's spec says of the script and its data."""
     if not spec:
         return
-    trainer, code = (
-        names.find_trainer(spec["roles"]["worker"]["template"]["spec"]["containers"]),
-        spec.get("code"),
-    )
+    trainer, code = _trainer_in(spec), spec.get("code")
 
     def as_run(word: re.Match[str]) -> str:
         return str(spec.get("parameters", {}).get(word[1].lower(), word[0])) if word[1] else "$"
@@ -76,12 +73,18 @@ def made_with(spec: Json) -> Iterator[tuple[str, str | None]]:
         yield "Warm start", " ".join(f"{name} {each}" for name, each in source.items() if name != "storage")
 
 
+def _trainer_in(spec: Json) -> Json:
+    return names.find_trainer(spec["roles"]["worker"]["template"]["spec"]["containers"])
+
+
 def _facts(run: RunSummary) -> Iterator[tuple[str, str | None]]:
     yield "Phase", _phase(run)
     yield "Updated", f"{run.time.astimezone():%Y-%m-%d %H:%M:%S}" if run.time else None
     yield from made_with(run.spec)
     yield "Workers", str(run.spec["roles"]["worker"]["replicas"]) if run.spec else None
     yield from ((f"Parameter {name}", value) for name, value in sorted(run.parameters.items()))
+    variables = _trainer_in(run.spec).get("env", ()) if run.spec else ()
+    yield from ((f"Variable {each['name']}", each["value"]) for each in variables if "value" in each)
     yield "Step", None if run.step is None else str(run.step)
     yield "Objective", run.objective and f"{run.goal} {run.objective}"
     yield "Best", None if run.best_value is None else f"{run.best_value:.6g} at step {run.best_step}"

@@ -145,9 +145,8 @@ def test_a_deleted_jobs_run_is_found_understood_and_removed(site, project, train
     assert "checkpoints.run" in keepstep.fails("submit", project, "--dry-run=server", "--run=a/b")
     assert (site.get("tj")["items"], shared.children("code")) == ([], [])
     for name, rate, loss in (("old", 1, 0.5), ("new", 2, 0.25)):
-        keepstep(
-            "submit", project, f"--name={name}", f"--run=run-{rate}", "-p", f"rate={rate}", "--", "$HOME"
-        )
+        flags = (f"--name={name}", f"--run=run-{rate}", "-p", f"rate={rate}", f"--env=MODE={name}")
+        keepstep("submit", project, *flags, "--", "$HOME")
         train(name, loss, phase="Running")
     site("delete", "tj", "old")
 
@@ -157,6 +156,7 @@ def test_a_deleted_jobs_run_is_found_understood_and_removed(site, project, train
     ]
     differences = [line.split() for line in keepstep("runs", "compare", "old", "new").splitlines()]
     assert (["Parameter", "rate", "1", "2"] in differences, "Image" in str(differences)) == (True, False)
+    assert ["Variable", "MODE", "old", "new"] in differences
     for name in ("old", "new"):
         assert all(
             each in keepstep("describe", name) for each in ("tf", "train.py '$HOME'", "snapshot", "Minimize")
@@ -174,3 +174,15 @@ def test_a_deleted_jobs_run_is_found_understood_and_removed(site, project, train
     site("delete", "tj", "new")
     keepstep("runs", "delete", f"{folder.url}/run-2", "--yes")
     assert open_store(folder).children("") == []
+
+
+def test_a_name_that_several_deleted_jobs_had_leads_to_their_runs(site, client, project, train):
+    runs = []
+    for _ in range(2):
+        job = client.submit(project)
+        runs.append(train("train"))
+        site("delete", "tj", "train")
+    with pytest.raises(KeepstepError, match="several runs") as refusal:
+        list(job.logs())
+    assert str(refusal.value).splitlines()[1:] == sorted(runs)
+    assert list(client.job(runs[0]).logs())[-1].text == "hello from train"

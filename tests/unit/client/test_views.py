@@ -177,6 +177,14 @@ def test_a_failure_gets_its_likely_fix(ending, fix):
     assert fix in description.describe(failed(**ending), []).partition("Likely fix:")[2]
 
 
+def test_an_input_that_has_changed_is_not_blamed_on_the_store():
+    world = builders.World().start()
+    world.reports["demo-worker-0-1"] = Report(refusal="InputUnavailable", storage_error="It has changed.")
+    world.step()
+    (fix,) = likely_fixes(status_of(world))
+    assert "put back what has changed" in fix
+
+
 def test_a_job_without_room_and_one_that_nobody_took_get_theirs():
     world = builders.World()
     assert "No operator has taken" in likely_fixes(status_of(world))[0]
