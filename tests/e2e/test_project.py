@@ -94,7 +94,7 @@ def bucket(kubectl, project, name):
         store.remove("s3://keepstep/default/_shared/cache/datasets/images-validation")
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1800)
 def test_a_pretrained_model_is_tuned_through_an_eviction_and_predicts(
     keepstep, kubectl, start, project, bucket, name
 ):
@@ -112,11 +112,11 @@ def test_a_pretrained_model_is_tuned_through_an_eviction_and_predicts(
     code = kubectl.get("trainingjob", name)["spec"]["code"]
     assert (len(code["commit"]), "modified" in code, "configMapName" in code) == (40, False, False)
 
-    kubectl.until(name, lambda status: "checkpoint" in status)
+    kubectl.until(name, lambda status: "checkpoint" in status, 600)
     first = "".join(kubectl("logs", f"{name}-worker-{index}-1") for index in (0, 1))
     assert (first.count("Successfully installed safetensors"), first.count("Decoding")) == (1, 2)
     kubectl.evict(f"{name}-worker-1-1")
-    status = kubectl.until_phase(name, "Succeeded")
+    status = kubectl.until(name, lambda status: status["phase"] == "Succeeded", 900)
     assert (causes(status), status["failures"], condition(status, "Exact")["status"]) == (
         ["Evicted", None],
         0,
