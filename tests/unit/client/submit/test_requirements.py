@@ -65,10 +65,8 @@ def test_dependencies_that_only_another_tool_knows_are_warned_of(folder, shipped
 )
 def test_the_project_itself_stands_for_its_dependencies(folder, shipped, text, project, given):
     root = folder({"train.py": "", "pyproject.toml": project, "r.txt": text})
-    assert (
-        shipped(root, requirements=root / "r.txt")[".keepstep-requirements.txt"].decode().split()
-        == given.split()
-    )
+    text = shipped(root, requirements=root / "r.txt")[".keepstep-requirements.txt"].decode()
+    assert text.partition("# ")[0].split() == given.split()
 
 
 def test_the_file_changes_with_whatever_else_pip_reads(folder, shipped):
