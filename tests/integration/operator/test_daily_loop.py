@@ -10,6 +10,7 @@ from keepstep_agent.storage import layout, open_store
 from keepstep_agent.storage.location import Location
 from keepstep_client import Client, KeepstepError
 from tests.command import Keepstep
+from tests.integration.operator.kueue_server import collecting_garbage
 from tests.runs import Run
 
 
@@ -37,6 +38,13 @@ def client(site, monkeypatch):
     for name in ("PATH", "KUBECACHEDIR", "KUBECONFIG"):
         monkeypatch.setenv(name, site.env[name])
     return Client()
+
+
+@pytest.fixture
+def collector(kubectl, tmp_path):
+    """A job that is replaced goes only once this has seen to its pods."""
+    with collecting_garbage(kubectl, tmp_path):
+        yield
 
 
 @pytest.fixture
@@ -80,7 +88,7 @@ def command_of(job):
     return job.status().raw["spec"]["roles"]["worker"]["template"]["spec"]["containers"][0]["command"]
 
 
-def test_a_job_is_extended_tuned_and_run_again_with_its_flags(client, project, train):
+def test_a_job_is_extended_tuned_and_run_again_with_its_flags(client, project, train, collector):
     job = client.submit(project, ["--epochs=1"], workers=2, parameters={"a": 1}, warm_start="other")
     first = job.status().raw["spec"]
     with pytest.raises(KeepstepError, match="pass --replace"):
@@ -122,6 +130,13 @@ def test_nothing_is_replaced_by_what_would_be_refused_or_start_from_zero(client,
     assert job.status().raw["metadata"]["uid"] == uid
 
 
+def test_the_requirements_move_with_the_project(client, project):
+    (project / "r.txt").write_text("six")
+    job = client.submit(project, requirements=project / "r.txt")
+    moved = job.rerun(code=project.rename(project.with_name("moved")), name="moved")
+    assert moved.status().raw["spec"]["code"]["sha256"] == job.status().raw["spec"]["code"]["sha256"]
+
+
 @pytest.mark.slow
 def test_a_deleted_jobs_run_is_found_understood_and_removed(site, project, train, folder, tmp_path):
     keepstep, shared = Keepstep(site.env), open_store(replace(folder, url=f"{folder.url}/_shared"))
@@ -130,9 +145,8 @@ def test_a_deleted_jobs_run_is_found_understood_and_removed(site, project, train
     assert "checkpoints.run" in keepstep.fails("submit", project, "--dry-run=server", "--run=a/b")
     assert (site.get("tj")["items"], shared.children("code")) == ([], [])
     for name, rate, loss in (("old", 1, 0.5), ("new", 2, 0.25)):
-        keepstep(
-            "submit", project, f"--name={name}", f"--run=run-{rate}", "-p", f"rate={rate}", "--", "$HOME"
-        )
+        flags = (f"--name={name}", f"--run=run-{rate}", "-p", f"rate={rate}", f"--env=MODE={name}")
+        keepstep("submit", project, *flags, "--", "$HOME")
         train(name, loss, phase="Running")
     site("delete", "tj", "old")
 
@@ -142,6 +156,7 @@ def test_a_deleted_jobs_run_is_found_understood_and_removed(site, project, train
     ]
     differences = [line.split() for line in keepstep("runs", "compare", "old", "new").splitlines()]
     assert (["Parameter", "rate", "1", "2"] in differences, "Image" in str(differences)) == (True, False)
+    assert ["Variable", "MODE", "old", "new"] in differences
     for name in ("old", "new"):
         assert all(
             each in keepstep("describe", name) for each in ("tf", "train.py '$HOME'", "snapshot", "Minimize")
@@ -159,3 +174,15 @@ def test_a_deleted_jobs_run_is_found_understood_and_removed(site, project, train
     site("delete", "tj", "new")
     keepstep("runs", "delete", f"{folder.url}/run-2", "--yes")
     assert open_store(folder).children("") == []
+
+
+def test_a_name_that_several_deleted_jobs_had_leads_to_their_runs(site, client, project, train):
+    runs = []
+    for _ in range(2):
+        job = client.submit(project)
+        runs.append(train("train"))
+        site("delete", "tj", "train")
+    with pytest.raises(KeepstepError, match="several runs") as refusal:
+        list(job.logs())
+    assert str(refusal.value).splitlines()[1:] == sorted(runs)
+    assert list(client.job(runs[0]).logs())[-1].text == "hello from train"
