@@ -22,6 +22,12 @@ INTEL_MAC, APPLE_SILICON = "x86_64-apple-darwin", "aarch64-apple-darwin"
 PYTHONS = ("3.11", *repeats("3.12", "3.13"))
 
 
+@pytest.fixture(autouse=True)
+def oldest_macos(monkeypatch):
+    """That PyTorch has wheels for."""
+    monkeypatch.setenv("MACOSX_DEPLOYMENT_TARGET", "14.0")
+
+
 def wheels(platform, python, *sources):
     """What would be installed. It raises if a package has no wheel, and so would need a compiler."""
     target = (f"--python-platform={platform}", f"--python-version={python}", "--only-binary=:all:")
