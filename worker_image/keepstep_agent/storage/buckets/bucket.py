@@ -158,7 +158,8 @@ class BucketStore(Store):
             nonlocal tries
             tries += 1
             try:
-                wrote = self._put_new(key, content)
+                with self._translating():
+                    wrote = self._put_new(key, content)
             except LockedError:
                 wrote = False
             # An earlier try may have written it, and lost the answer.
