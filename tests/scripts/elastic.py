@@ -78,6 +78,10 @@ def batches():
 
 
 class Enough(keras.callbacks.Callback):
+    def on_epoch_begin(self, epoch, logs=None):
+        if "KEEPSTEP_POD_DIR" in os.environ:
+            Path(os.environ["KEEPSTEP_POD_DIR"], "has begun").touch()
+
     def on_epoch_end(self, epoch, logs=None):
         may_die("on_epoch_end")
         if given["before"] == "logs" and run.is_leader:
@@ -180,6 +184,8 @@ model.compile(keras.optimizers.Adam(0.003, global_clipnorm=1), "mse", metrics=["
 earlier = None
 if given["before"] == "stage":
     run.fit(model, x, y, batch_size=32, verbose=0, export=False)
+    earlier = run.evaluate(model, x, y, verbose=0)
+elif given["before"] == "evaluate":
     earlier = run.evaluate(model, x, y, verbose=0)
 elif given["before"] == "is_leader" and run.is_leader:
     print("I lead.")

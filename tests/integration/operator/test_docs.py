@@ -17,7 +17,18 @@ from tests.kubectl import training_job
 from tests.manual import DOCS, PAGES, ROOT, blocks_in
 
 # These are not checked, beyond the files that they name.
-OTHER_PROGRAMS = (".", ".venv/bin/pytest", "docker", "echo", "eval", "export", "hf", "pip", "python", "python3")
+OTHER_PROGRAMS = (
+    ".",
+    ".venv/bin/pytest",
+    "docker",
+    "echo",
+    "eval",
+    "export",
+    "hf",
+    "pip",
+    "python",
+    "python3",
+)
 CLOUD_PROGRAMS = ("aws", "az", "gcloud")
 
 

@@ -5,12 +5,14 @@
 import json
 import os
 import signal
+from dataclasses import replace
 
 import pytest
 
 from keepstep.protocol.folder import HISTORY
 from keepstep.protocol.records import NEEDS_LIBRARY
-from tests.integration.pod.job import ELASTIC, new_job  # noqa: F401
+from tests.integration.pod.job import ELASTIC, Job, new_job  # noqa: F401
+from tests.integration.pod.pod import variables_for
 from tests.isolation import isolated  # noqa: F401
 
 
@@ -134,6 +136,32 @@ def test_a_frozen_worker_is_a_hang(new_job):
     os.kill(frozen := job.process_of(1), signal.SIGSTOP)
     job.until(0, lambda report: report.hang)
     os.kill(frozen, signal.SIGKILL)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("before", "warms_up"), [("", True), ("evaluate", False)])
+def test_a_newcomer_joins_a_job_with_a_warm_start(new_job, new_pod, on_volume, tmp_path, before, warms_up):
+    new_job(1).finish()
+    start = {"KEEPSTEP_WARM_START_STATE": "Weights", "KEEPSTEP_WARM_START_CHECKPOINT": "Latest"}
+    store, env = replace(on_volume, url=f"{on_volume.url}-2"), start | variables_for(on_volume, "SOURCE_")
+    (folder := tmp_path / "tuned").mkdir()
+
+    def warm_pod(**options):
+        (pod := new_pod(store, env=env, **options)).env.update(start)
+        return pod
+
+    job = Job(warm_pod, folder, before=before)
+    job.add(0, joins=False)
+    job.start(0)
+    job.add(1, joins=True)
+    job.until(1, lambda report: report.ready)
+    assert (job.pods[1].path / "has begun").exists() == warms_up
+    newcomer = job.process_of(1)
+    job.start(0, 1)
+    assert job.process_of(1) == newcomer
+    (first, second), (without_warm_start, _) = job.finish()
+    assert first == second
+    assert first["history"]["loss"][0] != without_warm_start["history"]["loss"][0]
 
 
 @pytest.mark.slow

@@ -20,7 +20,6 @@ from keepstep._core.reporting.progress import ProgressReporter
 from keepstep._core.session import Session
 from keepstep._core.settings import Options, Settings
 from keepstep.launcher.sampler import thread as sampler
-from keepstep.protocol import names
 from keepstep.protocol.records import Activity, Topic
 
 _has_started = False
@@ -32,10 +31,8 @@ def start(options: Options, backend_class: type[Backend[B]]) -> Session[B]:
     if _has_started:
         raise RuntimeError("keepstep.init() was already called in this process: use the run it returned.")
     _has_started = True
-    # A newcomer would lack what `evaluate` gave for a warm start's weights.
-    may_warm_up = options.checkpoints and not os.environ.get(names.WARM_START_STATE)
     followers = Followers(1 if Membership.from_environment().is_evaluator else backend_class.processes())
-    about_waiting = standby.wait_if_early(may_warm_up=may_warm_up)
+    about_waiting = standby.wait_if_early(may_warm_up=options.checkpoints)
     settings = Settings.from_environment(options)
     membership = settings.membership
     pod = None if membership.is_newcomer else settings.pod

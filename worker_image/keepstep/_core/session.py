@@ -70,7 +70,8 @@ class Session(Generic[B]):
         )
         restorer = Restorer(settings, codec, objective, self.exactness, notes)
         wanted = os.environ.get(names.WARM_START_STATE, "")
-        warm = settings.pod.warm_start if settings.pod and wanted and not is_evaluator else None
+        may_begin = not (is_evaluator or settings.membership.is_newcomer)
+        warm = settings.pod.warm_start if settings.pod and wanted and may_begin else None
         self.warm_start = WarmStart(warm, wanted, record, codec, notes)
 
         self.stages = Stages(

@@ -242,7 +242,9 @@ class Evaluator:
                 # Within a loop of `steps`, a vote to stop is met when that step ends.
                 results = evaluation.run(hooks, 0, age, or_alone=or_alone)
             evaluation.settle(1)
-            logs = results.logs if stage else self._warm_start.results_of(model, results.logs)
+        if not stage and self._warm_start.is_wanted:
+            self._stages.regrouping.join_if_new()  # only the run knows what its first weights scored
+        logs = results.logs if stage else self._warm_start.results_of(model, results.logs)
         if verbose:
             self._notes.show(f"Evaluated {results.amount} - {describe(logs)}")
         return logs if return_dict else _as_list(model, logs, reducers or {})

@@ -24,7 +24,7 @@ class WarmStart:
         """Without a folder it does nothing but repeat what the first attempt's `evaluate` gave."""
         self._folder, self._wanted = None if run.stages else folder, wanted
         self._run, self._codec, self._notes = run, codec, notes
-        self._earlier_results = list(run.warm_results)
+        self.is_wanted, self._evaluations = bool(wanted), 0
         # The model that got the weights before any stage had said which is trained.
         self._early: Any = None
         self._early_weights: list[Any] = []
@@ -43,10 +43,12 @@ class WarmStart:
 
     def results_of(self, model: Any, logs: dict[str, Any]) -> dict[str, Any]:
         """Before the first stage. A later attempt resumes, and so has no such weights to score."""
-        if self._earlier_results:
-            return dict(self._earlier_results.pop(0) or logs)
+        results, number = self._run.warm_results, self._evaluations
+        self._evaluations += 1
+        if number < len(results):
+            return dict(results[number] or logs)
         if self._folder:
-            self._run.warm_results.append(dict(logs) if model is self._early else None)
+            results.append(dict(logs) if model is self._early else None)
         return logs
 
     def begin(self, state: TrainState, now: Declaration, record: StageRecord) -> None:
