@@ -63,6 +63,7 @@ def reader(cluster, kubectl, tmp_path):
 @pytest.mark.skipif(
     not find_spec("tensorflow"), reason="The tutorial needs TensorFlow, and Intel Macs have none"
 )
+@pytest.mark.slow
 def test_the_tutorial_ends_with_the_bits_of_a_calm_run(reader, kubectl):
     for language, block in code_blocks(DOCS / "tutorial.md"):
         if language != "sh":

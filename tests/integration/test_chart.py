@@ -147,6 +147,7 @@ def operator_spec(release):
     return release.get("deployment/keepstep-operator")["spec"]
 
 
+@pytest.mark.slow
 def test_an_upgrade_from_a_single_unelected_replica_ends_it_first_and_can_be_undone(release, tmp_path):
     """Helm keeps a release's values whole, so with --reuse-values it has none of the newer defaults."""
     older = shutil.copytree(CHART, tmp_path / "keepstep")

@@ -17,11 +17,13 @@ from tests import fork_server
 from tests.workers import SCRIPTS, result_in, run_workers
 
 QUICK = {
-    "torch": ["language_model", "mixed_precision", "convolutions", "gradual_thaw"],
+    "torch": ["language_model", "convolutions"],
     "jax": ["train_state"],
 }
 OTHERS = {
     "torch": [
+        "mixed_precision",
+        "gradual_thaw",
         "weighted_sampler",
         "own_batch_sampler",
         "iterable",

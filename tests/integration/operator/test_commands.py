@@ -166,6 +166,7 @@ def test_doctor_names_what_is_missing(new_site):
     assert (result.returncode, "absent" in found["Storage"]["message"]) == (1, True)
 
 
+@pytest.mark.slow
 def test_doctor_fails_if_a_files_store_stays_unproven(site, tmp_path):
     site("create", "role", "submit", "--verb=create", "--resource=trainingjobs.keepstep.dev,configmaps")
     site("create", "rolebinding", "submit", "--role=submit", "--user=ann")

@@ -88,6 +88,7 @@ def command_of(job):
     return job.status().raw["spec"]["roles"]["worker"]["template"]["spec"]["containers"][0]["command"]
 
 
+@pytest.mark.slow
 def test_a_job_is_extended_tuned_and_run_again_with_its_flags(client, project, train, collector):
     job = client.submit(project, ["--epochs=1"], workers=2, parameters={"a": 1}, warm_start="other")
     first = job.status().raw["spec"]

@@ -85,6 +85,7 @@ def test_a_sweep_outlasts_its_operator_and_its_trials(site):
     assert f"{source['url']}/checkpoints/{source['checkpoint']}" == best["checkpoint"]["url"]
 
 
+@pytest.mark.slow
 def test_suspend_and_resume_reach_the_trials(site):
     site.operator()
     keepstep = Keepstep(site.env)

@@ -71,6 +71,7 @@ def test_a_count_that_is_no_number_is_named(given):
     assert (report.outcome, "KEEPSTEP_GPUS is 'all'" in report.script_refusal_message) == ("Failed", True)
 
 
+@pytest.mark.slow
 def test_the_library_refuses_without_a_launcher(given):
     pod = given(1).run_without_launcher(sys.executable, "-c", LIBRARY)
     assert pod.script.wait() == 1

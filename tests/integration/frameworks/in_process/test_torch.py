@@ -353,6 +353,7 @@ def test_a_save_in_the_background_has_the_step_at_which_it_began(restart, monkey
     assert len(safetensors.torch.load_file(tmp_path / "2/stage-0.safetensors")) == 2
 
 
+@pytest.mark.slow
 def test_an_export_needs_only_safetensors_and_curves_only_tensorboard(restart, tmp_path):
     model, optimizer = linear(run := restart())
     train(run, torch.nn.DataParallel(model, [run.device]) if run.device.type == "cuda" else model, optimizer)

@@ -168,6 +168,7 @@ def test_a_cache_is_built_once_for_each_version_and_leaves_no_trace_in_the_seeds
     assert (len(read_cached("2")), len(built)) == (21, 2)
 
 
+@pytest.mark.slow
 def test_a_cache_whose_builder_was_killed_is_built_again(restart, tmp_path):
     script = f"""
 import os, keepstep, tensorflow as tf

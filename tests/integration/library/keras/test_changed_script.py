@@ -159,16 +159,26 @@ def test_a_change_that_the_stored_state_does_not_fit_is_refused(script, tmp_path
     [
         ({}, {"optimizer": lambda: SGD(0.01, clipnorm=1.0)}, "clipnorm of model.optimizer from None to 1"),
         ({}, {"loss": "mae"}, "the loss of model from mse to mae"),
-        ({"loss": keras.losses.Huber()}, {"loss": keras.losses.Huber(2.0)}, "{Huber: {delta: 2.0}}"),
+        *repeats(
+            ({"loss": keras.losses.Huber()}, {"loss": keras.losses.Huber(2.0)}, "{Huber: {delta: 2.0}}")
+        ),
         ({"loss": own_loss(2)}, {"loss": own_loss(3)}, "the loss of model."),
         ({}, {"metrics": ["mae"]}, "the metrics of model from None to [mae]"),
         ({}, {"build": lambda: stack(between=[layers.Dropout(0.1)])}, "the dropout and noise of model"),
-        ({}, {"build": lambda: stack(kernel_regularizer="l2")}, "the kernel_regularizer of model/0"),
+        *repeats(
+            ({}, {"build": lambda: stack(kernel_regularizer="l2")}, "the kernel_regularizer of model/0")
+        ),
         ({"build": graph}, {"build": lambda: graph(factor=3.0)}, "the constants of model"),
         ({"build": Rectified}, {"build": Bent}, "the code of Bent.call"),
         ({"build": Rectified}, {"build": lambda: Rectified(2.0)}, "the weight of model from 1 to 2"),
         ({"build": scaled(1.0)}, {"build": scaled(5.0)}, "changed what the model computes."),
-        ({"build": activated_by(tf.nn.relu)}, {"build": activated_by(tf.nn.tanh)}, "what the model computes"),
+        *repeats(
+            (
+                {"build": activated_by(tf.nn.relu)},
+                {"build": activated_by(tf.nn.tanh)},
+                "what the model computes",
+            )
+        ),
         ({"loss": weighted_loss([1.0])}, {"loss": weighted_loss([9.0])}, "changed what the loss computes."),
         (
             {"init": {"objective": "mae"}, "metrics": ["mae"]},

@@ -10,6 +10,7 @@ import pytest
 
 from tests.guides import alike, generative, recipes, sequences, structured, vision
 from tests.guides.running import on_workers, with_plain_keras
+from tests.repeats import repeats
 
 # Words of what the library must say where workers differ from one process.
 COUPLED, NORMALIZED, SPARSE = "compares the examples", "pass it synchronized=True", "repeated rows"
@@ -133,7 +134,7 @@ def test_it_matches_plain_keras_or_says_why_not(model, shape, calm, expected):
         assert wrong, "The library warns of a difference that is not there."
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", [*repeats("two-workers"), "shards"])
 def test_it_ends_with_the_same_bits_after_one_of_two_workers_was_killed(model, shape, calm, tmp_path):
     shape = SHAPES[shape]
     expected, two = calm(**shape), {**shape, "workers": 2}
