@@ -12,7 +12,7 @@ from bench.library.workers import measuring
 from keepstep.protocol import names
 
 IN_MEMORY, KERAS = "in memory", "Keras with workers"
-STEPS_PER_EPOCH = 100
+STEPS_PER_EPOCH = 50
 
 
 @contextmanager

@@ -31,7 +31,9 @@ def build() -> Any:
 
 def seconds_of_a_step() -> float:
     model, ends = build(), []
-    clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: ends.append(time.perf_counter()))
+    clock = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda *_, **__: ends.append(time.perf_counter())
+    )
     model.fit(x, y, batch_size=BATCH, verbose=0, callbacks=[clock])
     return float(np.median(np.diff(ends)))
 
