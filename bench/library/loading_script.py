@@ -29,12 +29,17 @@ def build() -> Any:
     return model
 
 
+def fit(model: Any, *data: Any, **options: Any) -> None:
+    method = partial(run.fit, model, export=False) if run else model.fit
+    method(*data, batch_size=BATCH, verbose=0, **options)
+
+
 def seconds_of_a_step() -> float:
     model, ends = build(), []
     clock = keras.callbacks.LambdaCallback(
         on_train_batch_end=lambda *_, **__: ends.append(time.perf_counter())
     )
-    model.fit(x, y, batch_size=BATCH, verbose=0, callbacks=[clock])
+    fit(model, x, y, callbacks=[clock])
     return float(np.median(np.diff(ends)))
 
 
@@ -78,5 +83,4 @@ sys.stdin.readline()
 wait, model, began = seconds_of_a_step(), build(), time.perf_counter()
 data = {"arrays": (x, y), "batches": (Batches(workers=WORKERS),), "examples": (Examples(),)}[kind]
 clock = keras.callbacks.LambdaCallback(on_epoch_begin=before_epoch, on_epoch_end=after_epoch)
-fit = partial(run.fit, model, export=False) if run else model.fit
-fit(*data, batch_size=BATCH, epochs=EPOCHS, verbose=0, callbacks=[clock])
+fit(model, *data, epochs=EPOCHS, callbacks=[clock])
