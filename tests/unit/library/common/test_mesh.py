@@ -1,6 +1,7 @@
 """The connections of workers with local variables, with a thread for each."""
 
 import socket
+import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -76,6 +77,16 @@ def test_all_hear_of_a_lost_leader_and_meet_again_in_another_order(group):
     assert list(map(type, at_once(lambda each: each.broadcast(np.zeros(1)), others))) == [PeerLostError] * 3
     at_once(Mesh.meet, prepared(others[::-1]))
     assert at_once(lambda each: each.broadcast(np.array([others.index(each)]))[0], others) == [2] * 3
+
+
+@pytest.mark.timeout(20, method="thread")
+def test_those_who_are_no_neighbours_of_a_silent_machine_hear_of_it(group):
+    leader, *others = group(4)
+    # As the probes end: this line fails, and the leader's other lines stay open.
+    leader._watched[0].setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    leader._watched[0].close()
+    errors = at_once(lambda each: each._transfer({}, {0: [np.zeros(1)]}), others)
+    assert list(map(type, errors)) == [PeerLostError] * 3
 
 
 def test_workers_that_send_different_lengths_are_told_so(group):

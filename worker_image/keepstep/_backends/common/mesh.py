@@ -30,6 +30,7 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 2, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 4}
 _HELLO = struct.Struct("!IIH?")
 _LENGTH = struct.Struct("!Q")
 _WELCOME = b"k"
+_RESET_AT_CLOSE = struct.pack("ii", 1, 0)
 # In one system call. A deep model has more gradients.
 _MOST_BUFFERS = os.sysconf("SC_IOV_MAX")
 # Each is contiguous.
@@ -177,14 +178,17 @@ class Mesh:
             for descriptor, flow in waiting.items():
                 poll.register(descriptor, flow.awaited)
             while waiting:
-                for descriptor, _ in poll.poll():
-                    if descriptor not in waiting:
-                        raise TimeoutError("its machine does not answer")
+                if not (ready := [descriptor for descriptor, _ in poll.poll() if descriptor in waiting]):
+                    raise TimeoutError("its machine does not answer, or a neighbour has lost it")
+                for descriptor in ready:
                     if waiting[descriptor].advance():
                         poll.modify(descriptor, waiting[descriptor].awaited)
                     else:
                         poll.unregister(waiting.pop(descriptor).line)
         except OSError as error:
+            for line in self._watched:  # a neighbour may be waiting only for the silent one
+                with contextlib.suppress(OSError):
+                    line.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_AT_CLOSE)
             self.leave()
             raise PeerLostError(error) from None
 
