@@ -30,7 +30,7 @@ def build() -> Any:
 
 
 def fit(model: Any, *data: Any, **options: Any) -> None:
-    method = partial(run.fit, model, export=False) if run else model.fit
+    method: Any = partial(run.fit, model, export=False) if run else model.fit
     method(*data, batch_size=BATCH, verbose=0, **options)
 
 
