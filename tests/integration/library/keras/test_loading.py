@@ -14,6 +14,7 @@ import tensorflow as tf
 from keepstep._core.data.cursor import Cursor
 from tests.repeats import repeats
 from tests.sessions import CrashError, crashing_at
+from tests.variants.scoping import plain_keras
 
 X = np.random.RandomState(0).rand(24, 3).astype(np.float32)
 HERE, BESIDE, FORKED = "the script's thread", "another thread", "another process"
@@ -64,7 +65,7 @@ def train(restart, tmp_path, monkeypatch):
     ):
         monkeypatch.setenv("KEEPSTEP_CHECKPOINT_DIR", str(tmp_path / name))
         run, log = restart(**init or {}), tmp_path / f"{name}.log"
-        with run.strategy.scope():
+        with run.strategy.scope(), plain_keras():  # the variant's own scope does not suit shards
             model = keras.Sequential([keras.Input((3,)), keras.layers.Dropout(0.2), keras.layers.Dense(1)])
             model.compile(keras.optimizers.SGD(0.05), "mse", steps_per_execution=per_call)
         x, validation = kind(log, **data or {}), kind(log, **data or {})
