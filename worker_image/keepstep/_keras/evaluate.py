@@ -111,8 +111,9 @@ class Evaluation:
 
         def cursor() -> Cursor:
             """A worker that goes on alone takes other parts of each batch."""
-            new = Cursor(self._source, self._key, Position(lap, done))
-            return cursors.setdefault(self._collective.generation, new)
+            if (generation := self._collective.generation) not in cursors:
+                cursors[generation] = Cursor(self._source, self._key, Position(lap, done))
+            return cursors[generation]
 
         def most(after: int) -> int:
             return int(min(self._call.length, (self.steps or math.inf) - after))
