@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from keepstep._core.checkpoint.local.ownership import checkpoints
-from keepstep._core.checkpoint.record import RECORD
 from keepstep._core.errors import UnsupportedError
+from keepstep.protocol.folder import RECORD
 
 _PACKAGES = {"tensorflow": ("tensorflow",), "torch": ("torch", "safetensors"), "jax": ("jax", "safetensors")}
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 
+from keepstep.protocol.folder import RECORD
 from keepstep.protocol.names import SWEEP_LABEL
 from keepstep.protocol.records import Score
 from keepstep.protocol.status import FINAL_PHASES, JobPhase
@@ -20,8 +21,6 @@ from keepstep_client.errors import KeepstepError
 from keepstep_client.kubectl import Json
 from keepstep_client.status import parse_time
 
-# In a checkpoint of the library.
-_RUN_RECORD = "run.json"
 # The claims go last, so that a deletion which is cut off leaves what still passes for a run.
 _FOLDERS = (
     *(layout.CHECKPOINTS, layout.MODELS, layout.SCORES, layout.PARTS, layout.OUTPUTS, layout.TENSORBOARD),
@@ -148,7 +147,7 @@ def _shared_code(resources: Sequence[Json]) -> set[str]:
 
 
 def _parameters_in(run: Results, manifest: Manifest) -> dict[str, str]:
-    content = run.store.read(f"{manifest.folder_of_files(manifest.id.folder)}/{_RUN_RECORD}")
+    content = run.store.read(f"{manifest.folder_of_files(manifest.id.folder)}/{RECORD}")
     with suppress(ValueError, TypeError, AttributeError):
         return dict(json.loads(content or b"").get("parameters") or {})
     return {}

@@ -18,6 +18,7 @@ from keepstep_client.commands.options import (
     NoHeaders,
     Output,
     Selector,
+    client_for,
     complete_jobs,
     complete_sweeps,
     job_named,
@@ -52,7 +53,7 @@ def _lister(what: str, fetch: Callable[..., Sequence[S]], table: Callable[..., s
         no_headers: NoHeaders = False,
         output: Output = None,
     ) -> None:
-        items = fetch(_client_for(kubectl), all_namespaces=all_namespaces, selector=selector)
+        items = fetch(client_for(kubectl), all_namespaces=all_namespaces, selector=selector)
         if output:
             print_data(as_list([each.raw for each in items]), output)
         elif items:
@@ -137,17 +138,13 @@ def show(
     ] = None,
 ) -> None:
     """Show a sweep's trials with their curves, the best first."""
-    status = _client_for(kubectl).sweep(name.rpartition("/")[2]).status()
+    status = client_for(kubectl).sweep(name.rpartition("/")[2]).status()
     if output is None:
         typer.echo(leaderboard.as_text(status))
     elif output == "csv":
         typer.echo(leaderboard.as_csv(status).encode(), nl=False)
     else:
         print_data(leaderboard.as_data(status), output)
-
-
-def _client_for(kubectl: Kubectl) -> Client:
-    return Client(kubectl.chosen_namespace, context=kubectl.context, kubeconfig=kubectl.kubeconfig)
 
 
 def show_progress(job: Job | Sweep) -> None:

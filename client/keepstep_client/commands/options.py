@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from keepstep.protocol import names
+from keepstep_client.client import Client
 from keepstep_client.errors import KeepstepError
 from keepstep_client.handles import Job, Sweep
 from keepstep_client.kubectl import JOBS, SWEEPS, Kubectl
@@ -103,6 +104,15 @@ def on_cluster(command: Callable[..., None], more: Sequence[inspect.Parameter] =
     with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
     del with_flags.__wrapped__
     return with_flags
+
+
+def client_for(kubectl: Kubectl, endpoint: str | None = None) -> Client:
+    return Client(
+        kubectl.chosen_namespace,
+        context=kubectl.context,
+        kubeconfig=kubectl.kubeconfig,
+        storage_endpoint=endpoint,
+    )
 
 
 def job_named(kubectl: Kubectl, name: str, endpoint: str | None = None) -> Job:

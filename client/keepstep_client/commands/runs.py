@@ -7,8 +7,7 @@ import typer
 
 from keepstep_client.checkpoints import runs
 from keepstep_client.checkpoints.locating import locate
-from keepstep_client.client import Client
-from keepstep_client.commands.options import Endpoint, NoHeaders, Output, on_cluster, print_data
+from keepstep_client.commands.options import Endpoint, NoHeaders, Output, client_for, on_cluster, print_data
 from keepstep_client.errors import KeepstepError
 from keepstep_client.kubectl import JOBS, SWEEPS, Json, Kubectl
 from keepstep_client.views import runs as views
@@ -24,12 +23,7 @@ def list_(
     kubectl: Kubectl, no_headers: NoHeaders = False, output: Output = None, endpoint: Endpoint = None
 ) -> None:
     """Show the namespace's runs, oldest first."""
-    found = Client(
-        kubectl.chosen_namespace,
-        context=kubectl.context,
-        kubeconfig=kubectl.kubeconfig,
-        storage_endpoint=endpoint,
-    ).runs()
+    found = client_for(kubectl, endpoint).runs()
     if output:
         print_data({"items": list(map(views.as_data, found))}, output)
     elif found:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from keepstep.protocol import names
-from keepstep.protocol.folder import saved_checkpoints
+from keepstep.protocol.folder import RECORD, saved_checkpoints
 from keepstep.protocol.records import Drill
 from keepstep.protocol.slot import Slot
 from keepstep_client.errors import KeepstepError
@@ -62,7 +62,7 @@ def run_drill(command: Sequence[str], shape: Shape, report: Callable[[str], None
 
 def _shards(run: Path) -> int | None:
     saved = saved_checkpoints(run)
-    return json.loads((saved[-1] / "run.json").read_bytes()).get("shards") if saved else None
+    return json.loads((saved[-1] / RECORD).read_bytes()).get("shards") if saved else None
 
 
 def _resized(shape: Shape, shards: int | None, report: Callable[[str], None]) -> Shape:

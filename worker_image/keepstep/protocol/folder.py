@@ -43,6 +43,8 @@ SCORE = "score.json"
 BEST_STEP = "best-step"
 # A file in a checkpoint, with a line of JSON for each log since the run's first step.
 HISTORY = "history.jsonl"
+# A file in a checkpoint of the library, with all that is no tensor.
+RECORD = "run.json"
 
 # The kubelet keeps 4 KiB of a termination message, and shares 12 KiB among a pod's containers.
 POD_REPORT_BYTES = 12 * 1024

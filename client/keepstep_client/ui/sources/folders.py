@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from keepstep.protocol.checkpoint_id import CheckpointId
-from keepstep.protocol.folder import HISTORY, SCORE, resumable
+from keepstep.protocol.folder import HISTORY, RECORD, SCORE, resumable
 from keepstep.protocol.records import Score
 from keepstep_agent.storage import layout
 from keepstep_agent.storage.scores import parse_score, rank
 from keepstep_client.errors import KeepstepError
 from keepstep_client.kubectl import Json
-from keepstep_client.ui.sources.run import RECORD, Checkpoint, Curves, Run, parse_checkpoint
+from keepstep_client.ui.sources.run import Checkpoint, Curves, Run, parse_checkpoint
 
 # Where scripts keep their runs, unless they are told otherwise. Then what a run has from its start.
 _USUAL, _WORK = ".keepstep", ".keepstep-work"

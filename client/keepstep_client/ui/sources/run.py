@@ -5,12 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from keepstep.protocol.folder import HISTORY
+from keepstep.protocol.folder import HISTORY, RECORD
 from keepstep.protocol.records import Score
 from keepstep_client.errors import KeepstepError
 from keepstep_client.kubectl import Json
-
-RECORD = "run.json"
 
 # By a metric's name, its value at each step, in the order of the steps.
 Curves = dict[str, dict[int, float]]

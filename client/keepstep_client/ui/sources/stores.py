@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from keepstep.protocol.folder import HISTORY
+from keepstep.protocol.folder import HISTORY, RECORD
 from keepstep.protocol.names import BEST
 from keepstep_agent.storage.catalog import Contents
 from keepstep_agent.storage.claims import all_claims
@@ -16,7 +16,7 @@ from keepstep_client.checkpoints.locating import locate
 from keepstep_client.checkpoints.results import MODEL, Results
 from keepstep_client.errors import KeepstepError
 from keepstep_client.kubectl import Kubectl
-from keepstep_client.ui.sources.run import RECORD, Checkpoint, Run, parse_checkpoint
+from keepstep_client.ui.sources.run import Checkpoint, Run, parse_checkpoint
 
 # Takes the end of the new folder's name, and the flag that says what to pull.
 Pull = Callable[[str, str], str]

@@ -11,10 +11,9 @@ from typing import Any, TypeVar
 from keepstep._core import json_numbers
 from keepstep._core.data.cursor import Position
 from keepstep._core.errors import DamagedError
-from keepstep.protocol.folder import HISTORY
+from keepstep.protocol.folder import HISTORY, RECORD
 
 FORMAT = 1
-RECORD = "run.json"
 # Among a stage's objects, whose own names have no slash.
 _BEGUN = "/begun"
 _ABOUT_THE_RUN = ("setup", "inexact", "parameters", "objective", "warm_results", "shards", "framework")

@@ -7,9 +7,8 @@ import re
 from pathlib import Path
 
 from keepstep._core.checkpoint.local.checksums import CHECKSUMS, Checksums
-from keepstep._core.checkpoint.record import RECORD
 from keepstep._core.errors import DamagedError
-from keepstep.protocol.folder import HISTORY
+from keepstep.protocol.folder import HISTORY, RECORD
 from keepstep.protocol.records import Score
 
 MODEL = "model"
