@@ -74,6 +74,8 @@ for stage in range(int(given["stages"])):
     ):
         first = first or {"step": step, "weights": digest(trainer.weights())}
         loss, error = trainer.step(batch, lambda: may_die("loss_of"))
+        if step % 5 == 1:
+            may_die("a step without logs")
         may_die("the loop")
         if step == 0 and "KEEPSTEP_STANDBY" in os.environ:
             Path(os.environ["KEEPSTEP_POD_DIR"], "warmed").write_text(str(run.world_size))
@@ -84,6 +86,8 @@ for stage in range(int(given["stages"])):
         if step % 5 == 4:
             history["loss"].append(loss.item() if hasattr(loss, "item") else float(loss))
             run.log({"loss": loss, "error": error, **score()})
+            if given.get("asks") and run.is_leader:
+                run.log({"of the leader": step})
             if has_enough(step):
                 break
 run.export(trainer.model)

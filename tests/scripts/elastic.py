@@ -17,7 +17,11 @@ import tensorflow as tf
 import keepstep
 from keepstep._backends.common.mesh import Mesh
 
-run = keepstep.init(seed=1, shards=None if "KEEPSTEP_DEFAULT_SHARDS" in os.environ else 4)
+run = keepstep.init(
+    seed=1,
+    shards=None if "KEEPSTEP_DEFAULT_SHARDS" in os.environ else 4,
+    checkpoint_every_steps=int(os.environ.get("KEEPSTEP_PARAM_EVERY_STEPS", 0)) or None,
+)
 given = {
     "data": "arrays",
     "epochs": "100000",
@@ -30,6 +34,7 @@ given = {
 rng = np.random.default_rng(0)
 x = rng.normal(size=(70, 5)).astype("float32")
 y = x[:, :1] * x[:, 1:2]
+generators = [np.random.default_rng(each) for each in range(500 * (given["before"] == "draws"))]
 is_second = os.environ.get("KEEPSTEP_INDEX") == "1"
 if given["before"] == "other data" and is_second:
     x = x[::-1]
@@ -86,6 +91,8 @@ class Enough(keras.callbacks.Callback):
         may_die("on_epoch_end")
         if given["before"] == "logs" and run.is_leader:
             run.log({"of the leader": epoch})
+        if given["before"] == "draws":
+            logs["drawn"] = generators[epoch].random() * (run.rank >= 0)
         self.model.stop_training = has_enough(int(self.model.optimizer.iterations))
 
 
@@ -208,6 +215,11 @@ else:
     held_out = HeldOut() if given["by"] == "hooks" else tf.data.Dataset.from_tensor_slices((x, y)).batch(12)
     data |= {"validation_data": held_out, "callbacks": callbacks, "epochs": int(given["epochs"])}
     data |= {"validation_batch_size": 8} if given["by"] == "hooks" else {}
+    if given["before"] == "logs":
+        folder = Path(os.environ.get("KEEPSTEP_POD_DIR", "."))
+        callbacks.insert(0, keras.callbacks.CSVLogger(folder / "log.csv"))
+        callbacks.insert(0, keras.callbacks.TensorBoard(folder / "events"))
+        callbacks.insert(0, keras.callbacks.EarlyStopping(patience=10_000, restore_best_weights=True))
     if given["by"] == "generators":
         data |= {"validation_data": endless_held_out(), "validation_steps": 3}
     if given["by"] == "test hooks":

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from keepstep.protocol.folder import HISTORY
 from keepstep.protocol.names import PROCESSES
 from tests import fork_server
 from tests.integration.frameworks.marks import quick_in_torch
@@ -28,6 +29,21 @@ def test_a_survivor_keeps_its_process_through_a_kill_and_a_join(new_job, framewo
     job.join(2, 1, 2)
     assert job.process_of(1) == survivor
     assert ((job.pods[2].path / "warmed").exists(), job.pods[2].current.released.exists()) == (True, True)
+    results, calm = job.finish()
+    assert results == calm
+
+
+@pytest.mark.slow
+def test_no_step_is_done_again_for_a_leader_that_has_logged_more_in_earlier_steps(new_job, framework):
+    job = new_job(2, script=SCRIPT, framework=framework, asks="true")
+    survivor = job.process_of(1)
+    job.until(0, lambda report: "of the leader" in report.metrics)
+    job.kill_in("a step without logs", 0)
+    job.start(1)
+    assert job.process_of(1) == survivor
+    lines = map(json.loads, (job.pods[1].current.restored / HISTORY).read_text().splitlines())
+    logged = [each["step"] for each in lines if "of the leader" in each["metrics"]]
+    assert logged == list(range(5, job.report(1).resumed_step, 5))
     results, calm = job.finish()
     assert results == calm
 

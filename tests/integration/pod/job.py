@@ -38,6 +38,14 @@ class Job:
 
     def start(self, *members):
         """Stops the attempt that trains, if any, and returns when these have taken a step."""
+        stopped_at = self.assign(*members)
+        for index in members:
+            self.until(index, lambda report: report.first_step_time or report.outcome)
+            assert self.report(index).first_step_time, self.report(index).log_tail
+        assert self.report(members[0]).resumed_step >= stopped_at
+
+    def assign(self, *members):
+        """The same, without waiting for them. Returns the step that the last attempt had come to."""
         for index in self.members:
             self.pods[index].assign(
                 "Stop", successor=self.attempt + 1 if index in members else None, **self._told
@@ -52,9 +60,7 @@ class Job:
                 {"worker": [f"127.0.0.1:{self._ports[x]}" for x in members]},
             )
             pod.assign("Start", members={"worker": self.members}, checkpointed=self.attempt > 1, **self._told)
-        for index in members:
-            self.until(index, lambda report: report.first_step_time)
-        assert self.report(members[0]).resumed_step >= max(filter(None, stopped_at), default=0)
+        return max(filter(None, stopped_at), default=0)
 
     def join(self, index, *members):
         self.add(index, joins=True)

@@ -62,11 +62,73 @@ def test_a_survivor_keeps_its_process_and_its_steps_wherever_a_peer_dies(new_job
 @pytest.mark.slow
 def test_survivors_that_a_loss_has_left_a_step_apart_go_on_from_the_later_step(new_job):
     job = new_job(3, by="hooks")
-    ahead = job.process_of(2)
+    before = job.process_of(1), job.process_of(2)
     job.kill_in("the middle of a sum", 0)
     assert job.report(2).step == job.report(1).step + 1
     job.start(1, 2)
-    assert job.process_of(2) == ahead
+    assert (job.process_of(1), job.process_of(2)) == before
+    results, calm = job.finish()
+    assert results == calm
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("absent", [0, 2])
+def test_survivors_and_newcomers_outlive_an_attempt_to_which_a_member_never_comes(new_job, absent):
+    job = new_job(3)
+    job.add(3, joins=True)
+    job.until(3, lambda report: report.ready)
+    others = [each for each in range(4) if each != absent]
+    before = list(map(job.process_of, others))
+    os.kill(job.pods[absent].launcher.pid, signal.SIGSTOP)
+    job.kill(absent)
+    job.assign(0, 1, 2, 3)
+    job.members.remove(absent)
+    for each in others:
+        job.until(each, lambda report: report.activity == "Starting")
+    job.start(*others)
+    os.kill(job.pods[absent].launcher.pid, signal.SIGKILL)
+    assert list(map(job.process_of, others)) == before
+    results, calm = job.finish()
+    assert results == calm
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("data", ["arrays", "dataset", "generator"])
+def test_a_survivor_whose_step_has_begun_restores_the_checkpoint_before_it_to_meet_a_newcomer(new_job, data):
+    job = new_job(2, by="hooks", data=data, every_steps=5)
+    survivor = job.process_of(1)
+    job.add(2, joins=True)
+    job.until(2, lambda report: report.ready)
+    job.kill_in("an epoch's first step", 0)
+    job.start(1, 2)
+    assert job.process_of(1) == survivor
+    results, calm = job.finish()
+    assert results == calm
+
+
+@pytest.mark.slow
+def test_a_survivor_does_the_end_of_an_epoch_again_in_which_the_leader_may_have_logged(new_job):
+    job = new_job(2, before="logs", data="dataset")
+    survivor = job.process_of(1)
+    job.kill_in("on_epoch_end", 0)
+    job.start(1)
+    assert job.process_of(1) == survivor
+    results, calm = job.finish()
+    assert results == calm
+    rows = (job.pods[1].path / "log.csv").read_text().splitlines()
+    epochs = range(len(results[0]["history"]["loss"]))
+    assert [each.partition(",")[0] for each in rows] == ["epoch", *map(str, epochs)]
+
+
+@pytest.mark.slow
+def test_a_survivor_starts_again_if_a_restore_cannot_undo_its_callbacks(new_job):
+    job = new_job(2, before="draws")
+    survivor = job.process_of(1)
+    job.kill_in("on_epoch_end", 0)
+    job.assign(1)
+    job.until(1, lambda report: report.outcome == "Stopped")
+    job.start(1)
+    assert job.process_of(1) != survivor
     results, calm = job.finish()
     assert results == calm
 

@@ -23,11 +23,19 @@ class DamagedError(ValueError):
 
 
 class OutOfStepError(RuntimeError):
-    """Workers that outlived their attempt hold different states, so all start again from the checkpoint."""
+    """A worker that was ready ahead of its attempt does not fit the run, so its script starts again."""
+
+
+class CalledOffError(Exception):
+    """The operator has ended an attempt whose workers had not yet met."""
 
 
 class RegroupedError(Exception):
     """Unwinds a step. The stage is open again, in another attempt and with other peers."""
+
+
+class RestoreError(Exception):
+    """Unwinds a stage. The process is in another attempt, whose checkpoint it must first restore."""
 
 
 def cause_of(error: BaseException) -> str:

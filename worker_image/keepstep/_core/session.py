@@ -94,16 +94,21 @@ class Session(Generic[B]):
         self.loop = Loop(self.stages, self.scorer, backend, history, notes)
         backend.seed(record.seed)
 
-    def _resume_in_group(self, has_trained: bool) -> None:
+    def _resume_in_group(self, is_live: bool) -> bool:
         """What the constructor does for the first attempt, for one that this process joins later."""
         collective, record, objective = self.backend.collective, self.stages.record, self.history.objective
         self.notes.prints, objective.checks = collective.rank == 0, self._checks_objective
-        live = record if has_trained else None
         point = ResumePoint.agree_on(
-            self.directory, self.settings, collective, self.notes, is_ahead=True, live=live
+            self.directory,
+            self.settings,
+            collective,
+            self.notes,
+            is_ahead=True,
+            live=record if is_live else None,
         )
-        if not has_trained:
+        if point.record is not record:
             objective.since = point.declare_objective(self.settings.options, self.notes)
+            point.record.inexact = point.record.inexact or (record.inexact if record.step else None)
             record.become(point.record)
             self.parameters.compare_with(record)
             self.stages.resumed_from = point.folder
@@ -112,6 +117,7 @@ class Session(Generic[B]):
         self.checkpointer.begin_attempt()
         self.exactness.check_workers()
         collective.follow_group(apart=True)
+        return point.record is record
 
     @property
     def _checks_objective(self) -> bool:

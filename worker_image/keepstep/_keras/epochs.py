@@ -47,7 +47,7 @@ class Epochs:
     _history: History
     _progress: ProgressReporter
     _notes: Notes
-    # If it was traced ahead.
+    # If it was traced ahead, or in an earlier attempt.
     _traced: Call | None = None
 
     def __post_init__(self) -> None:
@@ -56,7 +56,7 @@ class Epochs:
         self._has_bar = self._arguments.verbose == 1 and self._notes.prints and is_watched()
         self._epoch_length = self._arguments.steps_per_epoch or self._source.batches
         self._agree()
-        self._call = self._traced or self._training_call()
+        self.call = self._traced or self._training_call()
 
     def _agree(self) -> None:
         stage, collective, callbacks = self._stage, self._collective, self._callbacks
@@ -126,7 +126,7 @@ class Epochs:
             self._model.reset_metrics()
             self._call_back("on_epoch_begin", arguments.epoch(record))
         intervals = [each for each in (arguments.log_every, arguments.validate_every) if each]
-        limits = [self._call.length, *(each - record.step % each for each in intervals)]
+        limits = [self.call.length, *(each - record.step % each for each in intervals)]
         if arguments.steps_per_epoch:
             limits.append(arguments.steps_per_epoch - record.epoch_steps)
 
@@ -146,11 +146,11 @@ class Epochs:
             self._rescue.share_history()
         seeds = stage.seeds(len(batches))
         with (
-            self._rescue.by(lambda: self._rewind(batches, self._call.take_back())),
+            self._rescue.by(lambda: self._rewind(batches, self.call.take_back())),
             stage.profiling.step(stage.run_step, len(batches)),
             stage.cursor.reading_ahead(self._most_ahead(len(batches))),
         ):
-            votes, logs, _ = self._call(batches, seeds, stage.vote())
+            votes, logs, _ = self.call(batches, seeds, stage.vote())
         if record.step == 0:
             self._differences.say_of_loss(self._model, self._source.spec(), batches[0].data)
         _count_batches(record, batches)
@@ -173,7 +173,7 @@ class Epochs:
 
     def _most_ahead(self, taken: int) -> int:
         """The batches to load during this call: the next call's, unless the script may act in between."""
-        arguments, record, call = self._arguments, self._record, self._call
+        arguments, record, call = self._arguments, self._record, self.call
         if self._callbacks.own_batch_hooks or not (self._source.can_overlap() and call.is_pure_graph()):
             return 0
         left = [call.length]
@@ -194,15 +194,18 @@ class Epochs:
 
     def _any_stops(self) -> bool:
         """Hooks cannot be undone. If a lost leader's may have logged more, they must be run again."""
-        ask = partial(self._collective.any, self._model.stop_training)
-        return self._rescue.or_alone(ask) if self._rescue.workers_are_alike else ask()
+        rescue = self._rescue
+        ask = partial(self._collective.gather, bool(self._model.stop_training) + rescue.vote())
+        votes = rescue.or_alone(ask) if rescue.workers_are_alike else ask()
+        rescue.share_history_if_voted(votes)
+        return any(each % 2 for each in votes)
 
     def _rewind(self, batches: list[Batch], done: int | None) -> Snapshot | None:
         """To after so many of the batches.
 
         Callbacks that watch batches know only whole calls, and Python's generators are seeded for each.
         """
-        only_whole = self._ask_each_step or (isinstance(self._call, InStep) and self._call.runs_python)
+        only_whole = self._ask_each_step or (isinstance(self.call, InStep) and self.call.runs_python)
         if done is None or (done and only_whole):
             return None
         self._stage.cursor.give_back(batches, done)
@@ -277,7 +280,7 @@ class Epochs:
                             record.validations += 1
                             return results
                         self._rescue.require_peers()  # a stop would count on the leader to save
-                    stage.stop(before, is_live=is_live)
+                    stage.stop(before, is_live=is_live, may_stay=bool(before) and validation.can_repeat)
                 except RegroupedError:
                     self._agree()
 

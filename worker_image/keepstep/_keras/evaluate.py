@@ -63,7 +63,7 @@ class Results(NamedTuple):
         return f"{self.records} records in {self.batches} batches"
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Evaluation:
     """One pass over the data, in which every example counts once."""
 
@@ -77,11 +77,17 @@ class Evaluation:
     _collective: Collective
     _shutdown: Shutdown
     _progress: ProgressReporter
+    # In this process.
+    laps_begun: int = 0
 
     @property
     def can_repeat(self) -> bool:
         """In this process, after it was cut short."""
         return self._source.can_rewind
+
+    def can_run(self, lap: int) -> bool:
+        """With the batches that a new process would get."""
+        return lap >= self.laps_begun or (self.can_repeat and not self._source.has_moved_on(lap, 1))
 
     def warm_up(self) -> None:
         batch = self._source.sample_batch(self._collective)
@@ -102,6 +108,7 @@ class Evaluation:
         One that cannot be done again is given `or_alone`, and tries to get to its end before a restart.
         """
         ask, delay = or_alone or never_alone, FINISH_SECONDS if or_alone else STOP_DELAY_SECONDS
+        self.laps_begun = lap + 1
 
         def call_back(hook: str, *arguments: Any) -> None:
             # Loading has left Python's generators as the last of this worker's examples had them.

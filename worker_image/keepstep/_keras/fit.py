@@ -75,30 +75,34 @@ class Trainer:
                 self._score(state, plan, validation, callbacks)
                 _use_averaged_weights(model)
                 return self._keras_history(model, parameters, number)
-            boundary, traced, declared = self._backend.boundary(state), None, None
+            boundary, declared, call = self._backend.boundary(state), plan.declaration(state), None
             if stages.regrouping.is_newcomer:
-                declared = plan.declaration(state)
-                traced = self._warm_up(model, source, validation, boundary, arguments, callbacks)
-            stage = stages.create(state, plan, boundary, declared)
-            if stage.stored:
-                self._resume(stage, arguments, validation, callbacks)
-            stages.open(stage)
-            history = self._keras_history(model, parameters, number)
-            Epochs(
-                model,
-                arguments,
-                source,
-                validation,
-                callbacks,
-                history,
-                stage,
-                collective,
-                self._differences,
-                self._history,
-                self._progress,
-                self._notes,
-                traced,
-            ).train()
+                call = self._warm_up(model, source, validation, boundary, arguments, callbacks)
+            while True:
+                with stages.outliving_losses(lambda x: not validation or validation.can_run(x.validations)):
+                    stage = stages.create(state, plan, declared, boundary)
+                    if stage.stored:
+                        self._resume(model, stage, arguments, validation, callbacks)
+                    stages.open(stage)
+                    history = self._keras_history(model, parameters, number)
+                    epochs = Epochs(
+                        model,
+                        arguments,
+                        source,
+                        validation,
+                        callbacks,
+                        history,
+                        stage,
+                        collective,
+                        self._differences,
+                        self._history,
+                        self._progress,
+                        self._notes,
+                        call,
+                    )
+                    call = epochs.call
+                    epochs.train()
+                    break
             stage.finish()
             ages[model] = stage.age
             # After the stage's last checkpoint, so that raising `epochs` goes on from the trained weights.
@@ -137,14 +141,16 @@ class Trainer:
 
     def _resume(
         self,
+        model: Any,
         stage: Stage[Boundary],
         arguments: Arguments,
         validation: Evaluation | None,
         callbacks: Callbacks,
     ) -> None:
         record, length_before = stage.record, stage.record.length
+        model.stop_training = False
         # Both kinds of data may come from one shuffle, which then must be opened in the same order.
-        if validation and record.validations_before_lap:
+        if validation and record.validations_before_lap > validation.laps_begun:
             validation.settle(record.validations_before_lap)
         # A callback may set itself up here. The restore then undoes whatever else these calls change.
         if record.epoch_steps or record.begun:

@@ -84,6 +84,8 @@ class Attempt:
         self._tail = LogTail()
         self._stacks = ""
         self._ran_out_of_room = False
+        # The script has parked or warmed up, and so can park again if the attempt ends before it trains.
+        self._was_kept = False
         self._notice: Notice | None = None
         self._end, self._exit_code = Report(), 0
 
@@ -165,7 +167,10 @@ class Attempt:
                 return crashed
             self._preparation.raise_failure()
             if (told := self._assignment).action == Action.START and self._preparation.is_done:
-                if group := self._standby.release(told):
+                is_kept = self._standby.can_regroup
+                group = self._standby.release(told)
+                self._was_kept = is_kept and group is not None
+                if group:
                     return group
                 if self._store().resumed_step is not None and self._gpus.has_passed():
                     slot = Slot.from_environment()
@@ -203,7 +208,9 @@ class Attempt:
         """A signal would also end the shell around a script that is to live on, and its helpers."""
         told, progress = self._assignment, self._progress()
         is_sound = not (self._terminated() or self._folder.hang.exists() or told.stacks)
-        return is_sound and told.keeps_pod and progress.can_regroup and progress.activity == Activity.TRAINING
+        meets = self._was_kept and progress.activity == Activity.STARTING
+        trains = progress.can_regroup and progress.activity == Activity.TRAINING
+        return is_sound and told.keeps_pod and (meets or trains)
 
     def _trains_on(self) -> bool:
         """After the pod's SIGTERM, while its replacement starts. The library ends it sooner than this."""
@@ -276,7 +283,8 @@ class Attempt:
             overdue = time.monotonic() - began > (grace_for_save if saving else grace)
             # Before its first stage the library has nothing to save, and may be stuck waiting for a peer.
             report = self._folder.report()
-            if overdue or report.activity == Activity.STARTING or self._is_before_init(report):
+            is_starting = report.activity == Activity.STARTING or self._is_before_init(report)
+            if overdue or (is_starting and not self._stops_by_itself()):
                 group.kill()
             self._pause(group)
 

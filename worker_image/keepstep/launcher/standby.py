@@ -38,6 +38,10 @@ class StandbyScript:
     def is_wanted(self) -> bool:
         return self._folder is not None
 
+    @property
+    def can_regroup(self) -> bool:
+        return self._kept is not None
+
     def park(self, group: ProcessGroup) -> None:
         self._end()
         self._group, self._kept = group, lambda: True

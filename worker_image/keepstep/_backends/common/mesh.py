@@ -50,6 +50,8 @@ class Mesh:
         self._peers: dict[int, socket.socket] = {}
         # To the ranks before and after. They stay idle, since a line with data under way is not probed.
         self._watched: list[socket.socket] = []
+        # Called again and again while it waits for a member, who may never come.
+        self._meanwhile: Callable[[], None] = lambda: None
         # A data loader's process must not keep the lines of a worker that has died open.
         os.register_at_fork(after_in_child=self._close)
 
@@ -57,9 +59,10 @@ class Mesh:
         self._membership, self.rank, self.size = membership, membership.rank, membership.size
         return None
 
-    def meet(self) -> None:
+    def meet(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         """All call the leader, which tells them each other's ports. Each then calls those before it."""
         self._close()
+        self._meanwhile = meanwhile
         if self.size == 1:
             return
         host, port = self.address_of(self.rank)
@@ -70,6 +73,7 @@ class Mesh:
             else:
                 ports, port = np.zeros(self.size, np.uint16), listener.getsockname()[1]
                 self._call(0, self.address_of(0)[1], port)
+                self._await(self._peers[0])
                 self._transfer({}, {0: [ports]})
                 for rank in range(1, self.rank):
                     self._call(rank, int(ports[rank]), port)
@@ -131,9 +135,26 @@ class Mesh:
     def _call(self, rank: int, port: int, own_port: int) -> None:
         for is_watched in (False, True)[: 1 + (rank == self.rank - 1)]:
             hello = _HELLO.pack(self._group, self.rank, own_port, is_watched)
-            while (line := _greeted((self.address_of(rank)[0], port), hello)) is None:
+            while (line := self._greeted((self.address_of(rank)[0], port), hello)) is None:
+                self._meanwhile()
                 time.sleep(RETRY_SECONDS)
             self._keep(line, rank, is_watched)
+
+    def _greeted(self, address: tuple[str, int], hello: bytes) -> socket.socket | None:
+        """A service mesh accepts a connection before it knows that anyone listens: only an answer counts."""
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            line = stack.enter_context(socket.create_connection(address, HELLO_SECONDS))
+            line.sendall(hello)
+            self._await(line)
+            if line.recv(1) == _WELCOME:
+                stack.pop_all()
+                return line
+        return None
+
+    def _await(self, line: socket.socket) -> None:
+        (poll := select.poll()).register(line, select.POLLIN)
+        while not poll.poll(1000 * RETRY_SECONDS):
+            self._meanwhile()
 
     def _accept(self, listener: socket.socket) -> Any:
         """Those after this rank. Returns their ports."""
@@ -141,6 +162,7 @@ class Mesh:
         awaited = {(rank, False) for rank in range(self.rank + 1, self.size)}
         awaited |= {(self.rank + 1, True)} if awaited else set()
         while awaited:
+            self._await(listener)
             line, _ = listener.accept()
             with contextlib.suppress(OSError, struct.error):  # a probe, or a caller that has given up
                 line.settimeout(HELLO_SECONDS)
@@ -251,15 +273,3 @@ def _listener(host: str, port: int, backlog: int) -> socket.socket:
     both = socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both else socket.AF_INET
     return socket.create_server(("", port), family=family, backlog=backlog + 1, dualstack_ipv6=both)
-
-
-def _greeted(address: tuple[str, int], hello: bytes) -> socket.socket | None:
-    """A service mesh accepts a connection before it knows that anyone listens, so only an answer counts."""
-    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-        line = stack.enter_context(socket.create_connection(address, HELLO_SECONDS))
-        line.settimeout(None)
-        line.sendall(hello)
-        if line.recv(1) == _WELCOME:
-            stack.pop_all()
-            return line
-    return None

@@ -49,8 +49,8 @@ class TorchGroup(Mesh):
             return "it has a process group of its own"
         return super().prepare(membership)
 
-    def meet(self) -> None:
-        super().meet()
+    def meet(self, meanwhile: Callable[[], None] = lambda: None) -> None:
+        super().meet(meanwhile)
         if self.size > 1 and self._suits_nccl():
             host = self.address_of(0)[0]
             store = dist.TCPStore(host, 0, is_master=True, wait_for_workers=False) if self.rank == 0 else None

@@ -16,6 +16,8 @@ def broadcast(checkpoint: Path, target: Path | None, collective: Collective) -> 
     assert collective.group
     leads = collective.rank == 0
     sizes = {each.name: each.stat().st_size for each in checkpoint.iterdir()} if leads else {}
+    for stale in target.iterdir() if target else ():
+        stale.unlink()
     for name, size in json.loads(collective.exchange(json.dumps(sizes).encode())[0]).items():
         with contextlib.ExitStack() as stack:
             source = stack.enter_context((checkpoint / name).open("rb")) if leads else None

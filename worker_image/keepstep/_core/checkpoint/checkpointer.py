@@ -65,8 +65,8 @@ class Checkpointer:
     def share_history(self) -> None:
         """All workers call it before another than the leader saves, since they may log different numbers."""
         lines = self._record.history
-        news = lines[self._shared :] if self._collective.rank == 0 else []
-        lines[self._shared :] = self._collective.exchange("\n".join(news).encode())[0].decode().splitlines()
+        news = "\n".join(lines[self._shared :]).encode()
+        lines[self._shared :] = self._collective.from_leader(news).decode().splitlines()
         self._shared = len(lines)
 
     def save(

@@ -57,6 +57,11 @@ class StageRecord:
         self.objects = {name: each for name, each in self.objects.items() if name != _BEGUN}
         self.objects |= {_BEGUN: True} if value else {}
 
+    def has_objects(self, plain_values: Mapping[str, Any]) -> bool:
+        """Whether it was read with just these."""
+        stored = {name: each for name, each in self.objects.items() if name != _BEGUN}
+        return bool(stored == json.loads(json.dumps(json_numbers.encoded(plain_values))))
+
     @property
     def is_over(self) -> bool:
         return self.pending_logs is None and (self.stopped or self.done >= self.length)

@@ -6,7 +6,7 @@ A back end supplies one operation, the sum. Every worker must make the same call
 import time
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Protocol
 
@@ -61,8 +61,8 @@ class Group(Protocol):
     def prepare(self, membership: Membership) -> str | None:
         """Asks nobody. Returns why this process cannot be that member, if so."""
 
-    def meet(self) -> None:
-        """Blocks until every member has come."""
+    def meet(self, meanwhile: Callable[[], None]) -> None:
+        """Blocks until every member has come, or until `meanwhile` raises."""
 
     def broadcast(self, array: Any) -> Any:
         """The leader's. The others pass one of the same shape."""

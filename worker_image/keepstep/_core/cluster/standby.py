@@ -6,13 +6,15 @@ import importlib
 import os
 import resource
 import time
+from collections.abc import Callable
 from typing import Any
 
 from keepstep._core.cluster.membership import Membership
+from keepstep._core.errors import CalledOffError
 from keepstep.protocol import names
 from keepstep.protocol.folder import AttemptFolder, read_assignment, read_record
 from keepstep.protocol.gpus import DRIVER
-from keepstep.protocol.records import Assignment, StoreState
+from keepstep.protocol.records import Action, Assignment, StoreState
 from keepstep.protocol.slot import Slot
 
 POLL_SECONDS = 0.01
@@ -56,8 +58,14 @@ def wait_for_release(first: AttemptFolder) -> AttemptFolder:
     return found
 
 
-def resumed_step(folder: AttemptFolder) -> int:
+def require_wanted(folder: AttemptFolder) -> None:
+    if (told := read_assignment()) and (told.action == Action.STOP or told.attempt > folder.attempt):
+        raise CalledOffError
+
+
+def resumed_step(folder: AttemptFolder, meanwhile: Callable[[], None] = lambda: None) -> int:
     while (store := read_record(folder.store_state, StoreState)) is None or store.resumed_step is None:
+        meanwhile()
         # A process that waited joins its peers while the agent restores.
         if not folder.released.exists():
             raise RuntimeError("The agent has not restored the pod's checkpoint, so training cannot start.")

@@ -22,7 +22,9 @@ class Vote(IntEnum):
     LEAVE_SOON = 3  # its pod is going away, but has time for more steps
 
 
-# Added to a vote by a worker that has a doubt about exactness to share.
+# Added to a vote by a worker whose script has asked for its rank, and so may have logged more than another.
+HAS_TOLD_RANK = 4
+# Likewise by one that has a doubt about exactness to share.
 HAS_DOUBT = 8
 # Now and then a vote also has so many times the checksum of the worker's state.
 CHECKSUM = 16

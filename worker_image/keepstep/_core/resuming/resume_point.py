@@ -42,7 +42,9 @@ class ResumePoint(NamedTuple):
         """All workers call it together. One that `is_ahead` has left `init`, and may have a `live` record."""
         folder, seed, is_apart = directory.resume_point(), int(settings.options.seed), False
         if collective.group:
-            is_apart, lacks = collective.any(is_ahead), bool(folder and not live and not folder.exists())
+            if is_apart := collective.any(is_ahead):
+                live = live if _may_stay_live(live, folder, collective) else None
+            lacks = bool(folder and not live and not folder.exists())
             if collective.any(lacks):
                 assert folder
                 folder = broadcast(folder, directory.private("restored") if lacks else None, collective)
@@ -56,12 +58,10 @@ class ResumePoint(NamedTuple):
         if record.shards != settings.shards and not takes_any:
             new, old = (each or "not set" for each in (settings.shards, record.shards))
             raise cannot_resume(settings, f"shards is {new}, but for the checkpoint it was {old}")
-        own = json.dumps([record.step, directory.run_name(), record.shards, _moment(record)]).encode()
-        steps, names, shards, moments = zip(*map(json.loads, collective.exchange(own)), strict=True)
+        own = json.dumps([record.step, directory.run_name(), record.shards]).encode()
+        steps, names, shards = zip(*map(json.loads, collective.exchange(own)), strict=True)
         if len(set(steps)) > 1:
             raise RuntimeError(f"The workers found checkpoints of steps {steps}: they must share one folder.")
-        if len(set(moments)) > 1:
-            raise OutOfStepError(f"The workers have kept different moments of step {record.step}.")
         if is_ahead and collective.shards != shards[0]:
             raise OutOfStepError(f"This worker has warmed up with other shards than the run's {shards[0]}.")
         record.shards = collective.shards = shards[0]
@@ -92,11 +92,19 @@ def new_record(settings: Settings) -> RunRecord:
     return RunRecord(int(settings.options.seed), shards=settings.shards, framework=settings.options.framework)
 
 
-def _moment(run: RunRecord) -> str:
+def _may_stay_live(live: RunRecord | None, folder: Path | None, collective: Collective) -> bool:
+    """All workers call it together. Unless all are live at one moment, the checkpoint's counts."""
+    own = _moment(live) if live else b""
+    if len(set(collective.exchange(own))) == 1:
+        return True
+    stored = _moment(RunRecord.read(folder)) if folder and collective.rank == 0 else b""
+    return own == collective.exchange(stored)[0]
+
+
+def _moment(run: RunRecord) -> bytes:
     """Within a step. A worker that is lost in the last sum of a validation leaves some before its end."""
-    return repr(
-        [(each.done, each.validations, each.begun, not each.pending_logs) for each in run.stages[-1:]]
-    )
+    last = run.stages[-1]
+    return repr([run.step, last.done, last.validations, last.begun, not last.pending_logs]).encode()
 
 
 def _check_shards(collective: Collective, notes: Notes) -> None:

@@ -88,16 +88,22 @@ class Loop:
         declared = plan.declaration(state)
         if self._stages.regrouping.is_newcomer:
             yield from self._warm_up(state, plan)
-        stage = self._stages.create(state, plan, declared=declared)
-        stage.all_hold_the_state = state.is_held_by_all
-        if stage.stored:
-            self._stages.restore(stage)
-        self._stages.open(stage)
+        while True:
+            with self._stages.outliving_losses():
+                stage = self._stages.create(state, plan, declared)
+                stage.all_hold_the_state = state.is_held_by_all
+                if stage.stored:
+                    self._stages.restore(stage)
+                self._stages.open(stage)
+                yield from self._steps_of(stage)
+                break
+        stage.finish()
+
+    def _steps_of(self, stage: Stage[Any]) -> Iterator[tuple[int, Any]]:
         boundary = self._backend.loop_boundary(stage.boundary, self._notes)
         while stage.has_work_left:
             with contextlib.suppress(RegroupedError):
                 yield from self._one_step(_Step(stage, boundary, stage.rescue(may_share_history=False)))
-        stage.finish()
 
     def _warm_up(self, state: TrainState, plan: Plan) -> Iterator[tuple[int, Any]]:
         """A newcomer takes step 0 alone, and so compiles while the others train. The restore undoes it."""
@@ -130,13 +136,15 @@ class Loop:
             self._open = None
         if not stage.is_open:
             raise RuntimeError("fit or steps was called inside this loop, and stages cannot nest.")
-        votes = rescue.or_alone(partial(boundary.close, stage.vote()))
+        votes = rescue.or_alone(partial(boundary.close, stage.vote() + rescue.vote()))
         stage.record.done += 1
         examples = min(batch.own * self._backend.collective.processes, batch.whole) if batch else 0
         stage.count_steps(1, examples, self._history.latest())
         if stage.record.step & (stage.record.step - 1) == 0:  # ever more rarely
             self._history.objective.check(is_due=False)
         rescue.regroup_if_alone(stage.snapshot)
+        with rescue.by(stage.snapshot):
+            rescue.share_history_if_voted(votes)
         stage.stop_if_voted(votes)
         stage.save_if_due()
 

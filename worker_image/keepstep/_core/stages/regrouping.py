@@ -1,15 +1,16 @@
 """How a process with shards gets into an attempt that it was not started for.
 
 A survivor keeps its variables and its traced step. It parks when its attempt ends, and the launcher releases
-it into the next as it would a standby. A newcomer builds and traces alone before it is released. Either goes
-on only if a new process would have come to the same state. Otherwise it exits, and the launcher runs the
-script again.
+it into the next as it would a standby. A newcomer builds and traces alone before it is released. Whoever does
+not stand where the attempt begins restores the checkpoint into its living objects. Either goes on only if a
+new process would have come to the same state. Otherwise it exits, and the launcher runs the script again.
 """
 
 import contextlib
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 from keepstep._core.cluster import standby
@@ -17,11 +18,13 @@ from keepstep._core.cluster.collective import Collective
 from keepstep._core.cluster.followers import Followers
 from keepstep._core.cluster.membership import Membership
 from keepstep._core.cluster.shutdown import Shutdown
+from keepstep._core.errors import CalledOffError, cause_of
 from keepstep._core.reporting.notes import warn
 from keepstep._core.reporting.progress import ProgressReporter
 from keepstep._core.settings import Settings
 from keepstep.protocol import names
 from keepstep.protocol.folder import AttemptFolder, read_assignment
+from keepstep.protocol.records import Activity
 
 _FOLLOWER_ENDED = "its process for another GPU has ended"
 
@@ -34,15 +37,20 @@ class Regrouping:
         progress: ProgressReporter,
         shutdown: Shutdown,
         followers: Followers,
-        resume_in_group: Callable[[bool], None],
+        resume_in_group: Callable[[bool], bool],
     ) -> None:
-        """`resume_in_group` is called in the new group, and told whether this process has trained."""
+        """In a new group, `resume_in_group` is told whether this process is live, and says if it stays so."""
         self._settings, self._collective, self._resume_in_group = settings, collective, resume_in_group
         self._progress, self._shutdown, self._followers = progress, shutdown, followers
         # What the script was told of its place outside a stage, and may have built on.
         self._answers: dict[str, int] = {}
-        # The script has asked which worker it is, and so the leader may log what the others do not.
-        self.has_told_rank = False
+        # The same within a stage, since the workers last had the same history.
+        self._has_told_rank_in_stage = False
+
+    @property
+    def has_told_rank(self) -> bool:
+        """The script knows which worker it is, and so the leader may have logged what the others have not."""
+        return self._has_told_rank_in_stage or bool(self._answers.keys() - {"world_size"})
 
     @property
     def is_newcomer(self) -> bool:
@@ -57,26 +65,28 @@ class Regrouping:
             self._answers[name] = -1  # nobody knows it yet
             self.join_if_new()
         value = self._place(self._settings.membership)[name]
-        self.has_told_rank |= name != "world_size"
-        if not is_in_stage:
+        if is_in_stage:
+            self._has_told_rank_in_stage |= name != "world_size"
+        else:
             self._answers.setdefault(name, value)
         return value
+
+    def note_shared_history(self) -> None:
+        self._has_told_rank_in_stage = False
 
     def is_possible(self) -> bool:
         told = read_assignment() if self._progress.can_regroup and not self._shutdown.is_leaving else None
         return told is not None and told.keeps_pod
 
-    def outlive_attempt(self, activity: str, message: str, step: int, *, may_lead: bool) -> None:
-        """Returns in the next attempt. It `may_lead` that if it has all that the leader has logged."""
-        pod, group = self._settings.pod, self._collective.group
-        assert pod
-        assert group
-        group.leave()
-        warn(f"{message} This process waits for the next attempt.")
-        self._progress.announce(activity, is_parked=True)
-        self._enter(
-            standby.wait_for_release(AttemptFolder(pod.pod_dir, pod.attempt + 1)), step, may_lead=may_lead
-        )
+    def outlive_attempt(
+        self, activity: str, message: str, step: int, *, is_live: bool, may_lead: bool
+    ) -> bool:
+        """Returns in a later attempt, with whether this process is still live, or must restore.
+
+        It `is_live` if the script's objects stand at that step's boundary, and `may_lead` with them if it has
+        all that the leader has logged.
+        """
+        return self._enter(self._park(activity, message), step, is_live=is_live, may_lead=may_lead)
 
     def join_if_new(self) -> None:
         if self.is_newcomer and (pod := self._settings.pod) and (group := self._collective.group):
@@ -85,7 +95,7 @@ class Regrouping:
                 self.start_again(_FOLLOWER_ENDED, 0)
             if self._speaks_for_pod:
                 pod.waiting.touch()
-            self._enter(standby.wait_for_release(pod), None)
+            self._enter(standby.wait_for_release(pod), 1, is_live=False, may_lead=False)
 
     def start_again(self, why: str, code: int) -> NoReturn:
         """Before its release, only code 0 tells the launcher that a newcomer has not crashed."""
@@ -94,30 +104,56 @@ class Regrouping:
             sys.stdout.flush()
         os._exit(code)
 
-    def _enter(self, folder: AttemptFolder, step: int | None, *, may_lead: bool = True) -> None:
-        membership, group = Membership.from_environment(), self._collective.group
+    def _park(self, activity: str, message: str) -> AttemptFolder:
+        pod, group = self._settings.pod, self._collective.group
+        assert pod
         assert group
-        why: str | bool | None = (
-            self._what_has_changed(membership)
-            or (membership.is_leader and not may_lead and "it may lack what the last leader has logged")
-            or group.prepare(membership)
-        )
-        if not why:
-            resumed = standby.resumed_step(folder)
-            is_sound = resumed > 0 if step is None else resumed == step
-            why = not is_sound and f"the attempt begins at step {resumed}"
-        if why := why or (not self._followers.have_come() and _FOLLOWER_ENDED):
+        group.leave()
+        warn(f"{message} This process waits for the next attempt.")
+        self._progress.announce(activity, is_parked=True)
+        return standby.wait_for_release(AttemptFolder(pod.pod_dir, pod.attempt + 1))
+
+    def _enter(self, folder: AttemptFolder, step: int, *, is_live: bool, may_lead: bool) -> bool:
+        """That attempt, or a later one if it ends before its workers have met."""
+        collective = self._collective
+        assert collective.group
+        while True:
+            is_live &= self._take_place(folder, step) == step
+            is_live &= may_lead or not self._settings.membership.is_leader
+            try:
+                standby.require_wanted(folder)
+                collective.group.meet(partial(standby.require_wanted, folder))
+                collective.follow_group()
+                return self._resume_in_group(is_live)
+            except CalledOffError:
+                activity, message = Activity.STOPPED, "The attempt has ended before its workers met."
+            except collective.Error as error:
+                activity, message = Activity.PEER_LOST, f"Lost a peer while meeting ({cause_of(error)})."
+            if not self.is_possible():
+                self._shutdown.exit(activity, message)
+            folder, is_live = self._park(activity, message), False
+
+    def _take_place(self, folder: AttemptFolder, step: int) -> int | None:
+        """Returns the step at which the attempt begins, unless it is called off first.
+
+        That must not be an earlier one, since the script's own variables would not go back with its state.
+        """
+        membership, group, resumed = Membership.from_environment(), self._collective.group, None
+        assert group
+        if not (why := self._what_has_changed(membership) or group.prepare(membership)):
+            with contextlib.suppress(CalledOffError):
+                resumed = standby.resumed_step(folder, partial(standby.require_wanted, folder))
+                why = f"the attempt begins at step {resumed}" if resumed < step else None
+        if why := why or (None if self._followers.have_come() else _FOLLOWER_ENDED):
             if self._speaks_for_pod:
                 folder.waiting.unlink(missing_ok=True)
-            self.start_again(str(why), names.EXIT_STOPPED)
+            self.start_again(why, names.EXIT_STOPPED)
         if self._speaks_for_pod:
             folder.waiting.touch()
         self._settings.pod, self._settings.membership = folder, membership
         self._progress.begin_attempt(folder.progress if self._speaks_for_pod else None)
         self._shutdown.begin_attempt(folder)
-        group.meet()
-        self._collective.follow_group()
-        self._resume_in_group(step is not None)
+        return resumed
 
     def _what_has_changed(self, membership: Membership) -> str | None:
         if (

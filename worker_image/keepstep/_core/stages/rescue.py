@@ -9,7 +9,7 @@ all of it and comes to the same bits.
 
 import copy
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from keepstep._core.checkpoint.checkpointer import Checkpointer
 from keepstep._core.checkpoint.codec import Snapshot
 from keepstep._core.checkpoint.record import RunRecord
 from keepstep._core.cluster.collective import Collective
+from keepstep._core.cluster.stop_votes import HAS_TOLD_RANK
 from keepstep._core.errors import cause_of
 from keepstep._core.reporting.notes import warn
 from keepstep._core.reporting.progress import ProgressReporter
@@ -60,7 +61,7 @@ class Rescue:
 
     @property
     def workers_are_alike(self) -> bool:
-        """Each has run the same code, so its history is as good as the leader's."""
+        """Each has run the same code since they last shared it, so its history is as good as the leader's."""
         is_blind = bool(self._collective.shards) and not self._regrouping.has_told_rank
         return is_blind and self._all_hold_the_state
 
@@ -80,13 +81,24 @@ class Rescue:
             and not self._history_is_shared
         ):
             self._checkpointer.share_history()
+            self._regrouping.note_shared_history()
             self._history_is_shared = True
+
+    def vote(self) -> int:
+        """To add to what this worker tells the others after the script's own code has run."""
+        return HAS_TOLD_RANK * bool(self._collective.shards and self._regrouping.has_told_rank)
+
+    def share_history_if_voted(self, votes: Sequence[float]) -> None:
+        """So that any worker can save the next step, unless the script asks for its rank again in that."""
+        if self.is_wanted and not self._loss and any(int(each) & HAS_TOLD_RANK for each in votes):
+            self._checkpointer.share_history()
+            self._regrouping.note_shared_history()
 
     @contextmanager
     def by(self, rewind: Callable[[], Snapshot | None], *, is_live: bool = True) -> Iterator[None]:
         """`rewind` brings the record to a step boundary and returns its snapshot, or None if it cannot.
 
-        If that `is_live`, it has also brought the script's objects back, and the process may stay.
+        If that `is_live`, it has also brought the script's objects back, and the process stays as it is.
         """
         as_leader = self._may_save
         try:

@@ -1,15 +1,17 @@
 """The run's stages in their order. After a restart the script calls them again, and meets the stored ones."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, Generic, NoReturn
 
 from keepstep._core.backend import B, Backend
 from keepstep._core.checkpoint.checkpointer import Checkpointer
 from keepstep._core.checkpoint.directory import Directory
 from keepstep._core.checkpoint.record import RunRecord, StageRecord
 from keepstep._core.cluster.shutdown import Shutdown
+from keepstep._core.errors import RefusedError, RestoreError, cause_of
 from keepstep._core.exactness import Exactness
 from keepstep._core.reporting.history import History, as_number, entries_in
 from keepstep._core.reporting.progress import ProgressReporter
@@ -26,7 +28,7 @@ from keepstep._core.stages.stage import Stage
 from keepstep._core.state.changes import Effect, listed
 from keepstep._core.state.declaration import Declaration
 from keepstep._core.state.train_state import TrainState
-from keepstep.protocol.records import Phase
+from keepstep.protocol.records import Activity, Phase
 
 
 @dataclass(eq=False)
@@ -52,6 +54,8 @@ class Stages(Generic[B]):
     begun: int = 0
     # The last that was opened.
     current: Stage[B] | None = None
+    # The objects that are to be restored next have been trained, and are not as a new process has them.
+    _has_trained: bool = False
 
     @property
     def are_scored(self) -> bool:
@@ -63,10 +67,37 @@ class Stages(Generic[B]):
         """What the checkpoint has of the stage that is to begin next."""
         return self.record.stages[self.begun] if self.begun < len(self.record.stages) else None
 
+    @contextmanager
+    def outliving_losses(self, can_restore: Callable[[StageRecord], bool] = lambda _: True) -> Iterator[None]:
+        """Around a stage from `create` on. If it swallows an error, the stage is to begin again.
+
+        The process is then in a later attempt, and restores that one's checkpoint as a newcomer does.
+        """
+        number, collective = self.begun, self._backend.collective
+        try:
+            yield
+            return
+        except RestoreError:
+            pass
+        except collective.Error as error:
+            has_begun = any(each.step and can_restore(each) for each in self.record.stages[number:])
+            if not (has_begun and collective.is_peer_loss(error) and self.regrouping.is_possible()):
+                raise
+            self._checkpointer.background.finish()
+            self._history.flush()
+            message = f"Lost a peer after step {(step := self.record.step)} ({cause_of(error)})."
+            self.regrouping.outlive_attempt(Activity.PEER_LOST, message, step, is_live=False, may_lead=False)
+        if self.current:
+            self.current.profiling.stop()
+        self._backend.leave_stage()
+        self.current, self.begun, self._has_trained = None, number, True
+        if not can_restore(self.record.stages[number]):
+            self._start_again("its validation data cannot be read a second time")
+
     def create(
-        self, state: TrainState, plan: Plan, boundary: B | None = None, declared: Declaration | None = None
+        self, state: TrainState, plan: Plan, declared: Declaration, boundary: B | None = None
     ) -> Stage[B]:
-        """A caller that has changed the state to warm up passes what it `declared` before."""
+        """`declared` is of the state as the script made it, before any step."""
         self.regrouping.join_if_new()
         self._end_previous()
         self._progress.beat(Phase.PREPARING)
@@ -74,7 +105,7 @@ class Stages(Generic[B]):
         boundary = boundary or backend.boundary(state)
         profiling = Profiling(plan.profile, backend, self._directory.tensorboard, self._progress)
         # The leader's, so that all workers take up the same changes.
-        own = (declared or plan.declaration(state)).to_json().encode()
+        own = declared.to_json().encode()
         declaration = Declaration.from_json(backend.collective.from_leader(own))
         if self._checkpointer.writes:
             state.describe(declaration, self._directory.scratch, number)
@@ -104,7 +135,15 @@ class Stages(Generic[B]):
 
     def restore(self, stage: Stage[B]) -> None:
         assert stage.stored
-        self._restorer.restore(stage.state, stage.stored, stage.plan.length)
+        has_trained, self._has_trained = self._has_trained, False
+        try:
+            self._restorer.restore(stage.state, stage.stored, stage.plan.length)
+        except RefusedError:
+            if has_trained:
+                self._start_again("training has added to its state since the checkpoint")
+            raise
+        if has_trained and not stage.record.has_objects(stage.state.plain_values({})):
+            self._start_again("a change to its state since the checkpoint cannot be undone")
 
     def open(self, stage: Stage[B]) -> None:
         if found := stage.stored.changes if stage.stored else []:
@@ -151,6 +190,10 @@ class Stages(Generic[B]):
             self._backend.collective.confirm()
             if self._backend.collective.rank == 0:
                 self._checkpointer.save(stage.result, can_resume=False)
+
+    def _start_again(self, why: str) -> NoReturn:
+        """Its new peers count on it already, so this ends their attempt too."""
+        self._shutdown.exit(Activity.STOPPED, f"The script starts again, since {why}.")
 
     def _end_previous(self) -> None:
         if previous := self.current:

@@ -12,10 +12,10 @@ from keepstep._core.checkpoint.checkpointer import Checkpointer
 from keepstep._core.checkpoint.codec import Snapshot
 from keepstep._core.checkpoint.record import RunRecord, StageRecord
 from keepstep._core.cluster.shutdown import Shutdown
-from keepstep._core.cluster.stop_votes import CHECKSUM, HAS_DOUBT, must_stop
+from keepstep._core.cluster.stop_votes import CHECKSUM, HAS_DOUBT, HAS_TOLD_RANK, must_stop
 from keepstep._core.data.cursor import Cursor
 from keepstep._core.data.source import DIFFERS, Batch, Key
-from keepstep._core.errors import RegroupedError
+from keepstep._core.errors import RegroupedError, RestoreError
 from keepstep._core.exactness import Exactness
 from keepstep._core.randomness import Purpose
 from keepstep._core.reporting.history import History
@@ -167,14 +167,14 @@ class Stage(Generic[B]):
             self._exactness.agree()
         # A worker's first process votes for its followers, and so comes before them as a saver.
         each = self._backend.collective.processes
-        if self.must_stop([votes[rank - rank % each] % HAS_DOUBT for rank in range(len(votes))]):
+        if self.must_stop([votes[rank - rank % each] % HAS_TOLD_RANK for rank in range(len(votes))]):
             self._progress.beat(Phase.SAVING)
-            self.stop(self.snapshot(), is_live=True)
+            self.stop(self.snapshot())
 
-    def stop(self, snapshot: Snapshot | None, *, is_live: bool = False) -> NoReturn:
-        """Saves and exits. Without a snapshot, nothing has changed since the last save.
+    def stop(self, snapshot: Snapshot | None, *, is_live: bool = True, may_stay: bool = True) -> NoReturn:
+        """Saves, and exits or regroups. Without a snapshot, nothing has changed since the last save.
 
-        If the snapshot `is_live`, the script's objects are still as it has them, and the process may stay.
+        If the snapshot `is_live`, the script's objects are still as it has them.
         """
         checkpointer, collective = self._checkpointer, self._backend.collective
         self._progress.beat(Phase.SAVING)
@@ -191,18 +191,21 @@ class Stage(Generic[B]):
         self._history.flush()
         with contextlib.suppress(collective.Error):
             collective.gather(0)  # a worker that left early could cut off a peer's last all-reduce
-        if is_live and self._may_regroup():
+        if may_stay and self._may_regroup():
             has_history = self._rank == 0 or saver != 0 or not self._regrouping.has_told_rank
-            self._regroup(Activity.STOPPED, f"{message}.", has_history)
+            self._regroup(Activity.STOPPED, f"{message}.", has_history, is_live=is_live)
         self._shutdown.exit(Activity.STOPPED, f"{message}.")
 
     def _may_regroup(self) -> bool:
         return self.has_work_left and not self.record.stopped and self._regrouping.is_possible()
 
-    def _regroup(self, activity: str, message: str, may_lead: bool) -> NoReturn:
+    def _regroup(self, activity: str, message: str, may_lead: bool, *, is_live: bool = True) -> NoReturn:
         self._checkpointer.background.finish()
         self._history.flush()
-        self._regrouping.outlive_attempt(activity, message, self.run_step, may_lead=may_lead)
+        if not self._regrouping.outlive_attempt(
+            activity, message, self.run_step, is_live=is_live, may_lead=may_lead
+        ):
+            raise RestoreError
         self._saver_on_notice = None
         self.open()
         raise RegroupedError

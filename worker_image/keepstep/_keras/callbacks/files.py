@@ -105,9 +105,8 @@ class _Logs(Files):
 
     def state_dict(self) -> dict[str, Any]:
         self._collect()
-        return {
-            "content": {name: np.frombuffer(bytes(each), np.uint8) for name, each in self._content.items()}
-        }
+        written = {name: each for name, each in self._content.items() if each}
+        return {"content": {name: np.frombuffer(bytes(each), np.uint8) for name, each in written.items()}}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._collect()
@@ -147,9 +146,13 @@ class _Table(_Logs):
         if callback.append and tf.io.gfile.exists(self._named):
             tf.io.gfile.copy(self._named, str(self._file))
 
+    def after(self, hook: str) -> None:
+        super().after(hook)
+        self._callback.append_header &= not any(self._content.values())  # as a restore leaves it
+
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self._callback.append_header = not any(self._content.values())
+        self._callback.writer, self._callback.append_header = None, not any(self._content.values())
 
     def _growing(self) -> dict[Path, str]:
         return {self._file: ""} if self._file.exists() else {}
