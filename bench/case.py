@@ -22,6 +22,8 @@ class Target:
     # With a peer, the limit is for the ratio of the medians. Without, it is for every single run.
     peer: str | None = None
     side: str = OURS
+    # Where the peer has nothing to match the figure, the one that stands in for it.
+    peers_figure: str | None = None
 
 
 @dataclass(frozen=True)

@@ -42,5 +42,5 @@ def judge(target: Target, samples: Samples) -> Verdict:
     own = samples[target.side][target.figure]
     if target.peer is None:
         return Verdict(target, max(own) if target.bound == "at most" else min(own))
-    theirs = statistics.median(samples[target.peer][target.figure])
+    theirs = statistics.median(samples[target.peer][target.peers_figure or target.figure])
     return Verdict(target, statistics.median(own) / theirs if theirs else math.inf)

@@ -8,10 +8,10 @@ from pathlib import Path
 from rich.console import Console
 
 from keepstep_client import Client, assets, local
+from keepstep_client.diagnose.restarts import restarts_of
 from keepstep_client.following import follow
 from keepstep_client.kubectl import Kubectl
 from keepstep_client.status import pod_of
-from keepstep_client.views.restarts import restarts_of
 from keepstep_client.views.watching import picture
 
 NAME, EPOCHS, WIDTH = "fashion", 40, 100

@@ -34,8 +34,12 @@ class Workload:
     notice_seconds: int = 30
     # A worker may be told to kill its launcher and itself.
     loses_machine: bool = False
-    # It needs shards.
+    # Without a real model, it needs shards.
     in_torch: bool = False
+    # One of `shapes`, which computes and never waits.
+    model: str = ""
+    # With XLA or `torch.compile`.
+    compiles: bool = False
 
 
 def scripts() -> Json:
@@ -51,13 +55,12 @@ def desk(node: str) -> Json:
 
 
 def training_job(name: str, workload: Workload, node: str) -> list[Json]:
+    pod = _worker(
+        name, workload, node, _script(workload), SHARDS=str(workload.shards), EPOCHS=str(workload.epochs)
+    )
     if workload.shards:
-        script = "torch_keepstep" if workload.in_torch else "with_shards"
-        pod = _worker(name, workload, node, script, SHARDS=str(workload.shards), EPOCHS=str(workload.epochs))
         pod["containers"][0]["resources"] = {"limits": {MACHINE: "1"}}
         pod["shareProcessNamespace"] = workload.loses_machine  # or the launcher is process 1, and immune
-    else:
-        pod = _worker(name, workload, node, "with_keepstep")
     template = {"metadata": {"labels": {LABEL: name}}, "spec": pod}
     least = {"minReplicas": workload.min_workers} if workload.min_workers else {}
     spec = {"roles": {"worker": {"replicas": workload.workers, **least, "template": template}}}
@@ -68,8 +71,9 @@ def training_job(name: str, workload: Workload, node: str) -> list[Json]:
 
 def indexed_job(name: str, workload: Workload, node: str) -> list[Json]:
     hosts = " ".join(f"{name}-{index}.{name}" for index in range(workload.workers))
+    script = "torch_stock" if workload.in_torch else "stock"
     # The handler asks a cloud's metadata server where it runs.
-    pod = _worker(name, workload, node, "stock", HOSTS=hosts, GCE_METADATA_IP="127.0.0.1:1")
+    pod = _worker(name, workload, node, script, HOSTS=hosts, GCE_METADATA_IP="127.0.0.1:1")
     # Process 1 could not kill itself.
     pod |= {"restartPolicy": "OnFailure", "subdomain": name, "shareProcessNamespace": bool(workload.kill)}
     spec = {
@@ -86,12 +90,22 @@ def indexed_job(name: str, workload: Workload, node: str) -> list[Json]:
     ]
 
 
+def _script(workload: Workload) -> str:
+    if workload.model:
+        return "real_torch" if workload.in_torch else "real_keras"
+    if workload.shards:
+        return "torch_keepstep" if workload.in_torch else "with_shards"
+    return "with_keepstep"
+
+
 def _worker(name: str, workload: Workload, node: str, script: str, **variables: str) -> Json:
     variables |= {
         "STEP_SECONDS": str(workload.step_seconds),
         "EVERY_STEPS": str(workload.every_steps),
         "FROZEN_MEGABYTES": str(workload.frozen_megabytes),
         "KILL": workload.kill,
+        "MODEL": workload.model,
+        "COMPILES": "true" * workload.compiles,
         "TRIAL_FOLDER": f"{SHARED}/{name}",
     }
     container = {

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 
@@ -17,6 +17,11 @@ class Step(NamedTuple):
 
 def has_restarted(steps: Sequence[Step]) -> bool:
     return steps[0].process != steps[-1].process
+
+
+def firsts(steps: Sequence[Step]) -> list[Step]:
+    """Where every worker records a step, the first record of each."""
+    return [next(same) for _, same in groupby(steps, lambda each: each.number)]
 
 
 def usual_step_seconds(steps: Sequence[Step]) -> float:

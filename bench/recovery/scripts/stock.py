@@ -2,55 +2,54 @@
 
 import json
 import os
-import socket
-import time
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from bench.recovery.scripts import workload
+from bench.recovery.scripts import clock, keras_models, shapes, workload
+from bench.recovery.scripts.hosts import HOSTS, RANK, wait_for_names
 
-rank, hosts = int(os.environ["JOB_COMPLETION_INDEX"]), os.environ["HOSTS"].split()
-
-
-def resolves(host: str) -> bool:
-    try:
-        return bool(socket.gethostbyname(host))
-    except OSError:
-        return False
-
-
-# A name that resolves late would cost TensorFlow seconds of back-off.
-while not all(map(resolves, hosts)):
-    time.sleep(0.05)
-cluster = {"worker": [f"{host}:2222" for host in hosts]}
-os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": rank}})
+task: Any = keras_models if keras_models.NAME else workload
+batch_size = shapes.BATCH_SIZE if keras_models.NAME else workload.BATCH_SIZE
+wait_for_names()
+cluster = {"worker": [f"{host}:2222" for host in HOSTS]}
+os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": RANK}})
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 with strategy.scope():
-    model, optimizer = workload.build_model(), keras.optimizers.Adam()
+    model, optimizer = task.build_model(), keras.optimizers.Adam(1e-4)
     optimizer.build(model.trainable_weights)
     variables = [each.value for each in (*model.variables, *optimizer.variables)]
     manager = tf.train.CheckpointManager(
-        tf.train.Checkpoint(variables=variables), str(workload.FOLDER / f"worker-{rank}"), max_to_keep=2
+        tf.train.Checkpoint(variables=variables), str(clock.FOLDER / f"worker-{RANK}"), max_to_keep=2
     )
     handler = tf.distribute.experimental.PreemptionCheckpointHandler(strategy.cluster_resolver, manager)
 
 
-def in_replica(features: Any, targets: Any) -> None:
+def gradients_of(features: Any, targets: Any) -> Any:
     with tf.GradientTape() as tape:
-        loss = tf.reduce_sum(tf.square(model(features, training=True) - targets)) / workload.BATCH_SIZE
-    optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
+        loss = tf.reduce_mean(task.losses(targets, model(features, training=True))) / len(HOSTS)
+    return tape.gradient(loss, model.trainable_weights)
+
+
+compute = tf.function(gradients_of, jit_compile=True) if keras_models.COMPILES else gradients_of
+
+
+def in_replica(features: Any, targets: Any) -> None:
+    optimizer.apply(compute(features, targets), model.trainable_weights)
 
 
 graph = tf.function(lambda features, targets: strategy.run(in_replica, args=(features, targets)))
-share = workload.BATCH_SIZE // len(hosts)
-x, y = (each[: 1000 * len(hosts) * share].reshape(1000, len(hosts), share, -1) for each in workload.data())
+share = batch_size // len(HOSTS)
+x, y = (
+    each[: len(each) // batch_size * len(HOSTS) * share].reshape(-1, len(HOSTS), share, *each.shape[1:])
+    for each in task.data()
+)
 
 
 def train_step(step: int) -> None:
-    graph(x[step % len(x), rank], y[step % len(y), rank])
-    workload.finish_step(rank, step + 1)
+    graph(x[step % len(x), RANK], y[step % len(y), RANK])
+    clock.finish_step_as(RANK, step + 1)
 
 
 while True:

@@ -3,10 +3,11 @@
 import torch
 import torch.distributed as dist
 
+from bench.recovery.scripts import clock
 from bench.recovery.scripts import torch_workload as workload
 
 dist.init_process_group("gloo")
-(model, optimizer), file, first = workload.build(), workload.FOLDER / "state.pt", 0
+(model, optimizer), file, first = workload.build(), clock.FOLDER / "state.pt", 0
 if file.exists():
     stored = torch.load(file)
     model.load_state_dict(stored["model"])
@@ -21,4 +22,4 @@ for step in range(first, workload.STEPS):
         stored = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "step": step + 1}
         torch.save(stored, draft := file.with_suffix(".tmp"))
         draft.replace(file)
-    workload.finish_step(step + 1, size)
+    clock.finish_step(step + 1, size)

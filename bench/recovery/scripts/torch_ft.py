@@ -12,6 +12,7 @@ from unittest.mock import Mock
 
 import torch.distributed as dist
 
+from bench.recovery.scripts import clock
 from bench.recovery.scripts import torch_workload as workload
 
 # Its telemetry is off, and does not import with the OpenTelemetry that the stores' libraries bring.
@@ -46,8 +47,8 @@ manager = torchft.Manager(
 )
 wrapper, optimizer = torchft.DistributedDataParallel(manager, model), torchft.Optimizer(manager, inner)
 # So that a calm run has all replicas from its first step.
-(workload.FOLDER / f"ready-{replica}").touch()
-while len(list(workload.FOLDER.glob("ready-*"))) < replicas:
+(clock.FOLDER / f"ready-{replica}").touch()
+while len(list(clock.FOLDER.glob("ready-*"))) < replicas:
     time.sleep(0.1)
 time.sleep(0.3)  # for the lighthouse to have heard the last one
 while (step := manager.current_step()) < workload.STEPS:
@@ -55,6 +56,6 @@ while (step := manager.current_step()) < workload.STEPS:
     workload.loss_of(wrapper, workload.share(step, replica, replicas)).backward()
     optimizer.step()
     if manager.current_step() > step:
-        workload.finish_step(manager.current_step(), manager.num_participants())
+        clock.finish_step(manager.current_step(), manager.num_participants())
 workload.finish(model)
 os._exit(0)

@@ -4,6 +4,7 @@ import os
 from functools import partial
 
 import keepstep
+from bench.recovery.scripts import clock
 from bench.recovery.scripts import torch_workload as workload
 
 run = keepstep.init(framework="torch", shards=int(os.environ["SHARDS"]))
@@ -13,5 +14,5 @@ for step, batch in run.steps(workload.STEPS, data=data, batch_size=workload.BATC
     run.backward(partial(workload.loss_of, model), batch)
     optimizer.step()
     optimizer.zero_grad()
-    workload.finish_step(step + 1, run.world_size)
+    clock.finish_step(step + 1, run.world_size)
 workload.finish(model)

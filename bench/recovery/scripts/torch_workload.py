@@ -1,18 +1,15 @@
-"""The model and the clock that PyTorch's sides share."""
+"""The small model that PyTorch's sides share."""
 
 import hashlib
 import os
-import signal
-import socket
 import time
-from pathlib import Path
 from typing import Any
 
 import torch
 
+from bench.recovery.scripts.clock import FOLDER, finish_step
+
 BATCH_SIZE, STEPS = 96, 100 * int(os.environ["EPOCHS"])
-FOLDER = Path(os.environ["TRIAL_FOLDER"])
-WORKER = os.environ.get("WORKER") or socket.gethostname()
 X = torch.randn(1000 * BATCH_SIZE, 32, generator=torch.Generator().manual_seed(0))
 Y = X[:, :1] * X[:, 1:2]
 torch.set_num_threads(1)
@@ -34,15 +31,6 @@ def loss_of(model: Any, data: Any) -> Any:
     """It waits as a process would for its GPU, which leaves the cores to the cluster."""
     time.sleep(0 if (FOLDER / "hurry").exists() else float(os.environ["STEP_SECONDS"]))
     return torch.nn.functional.mse_loss(model(data[0]), data[1])
-
-
-def finish_step(step: int, workers: int) -> None:
-    with (FOLDER / "timeline").open("a") as timeline:
-        timeline.write(f"{step} {time.time()} {WORKER} {workers}\n")
-    if (FOLDER / f"kill-{WORKER}").exists():
-        # With the process that has started it, as when a machine goes.
-        for process in (os.getppid(), os.getpid()):
-            os.kill(process, signal.SIGKILL)
 
 
 def finish(model: Any) -> None:

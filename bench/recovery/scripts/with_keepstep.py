@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 import keepstep
-from bench.recovery.scripts import workload
+from bench.recovery.scripts import clock, workload
 
 run = keepstep.init(checkpoint_every_steps=workload.EVERY_STEPS)
 
@@ -16,7 +16,7 @@ class Clock(keras.constraints.Constraint):  # type: ignore[misc]
 
     def __call__(self, weights: Any) -> Any:
         step = model.optimizer.iterations.value + 1  # it is counted after this
-        tf.numpy_function(lambda done: workload.finish_step(run.rank, int(done)), [step], [])
+        tf.numpy_function(lambda done: clock.finish_step_as(run.rank, int(done)), [step], [])
         return weights
 
 

@@ -2,8 +2,6 @@
 
 import hashlib
 import os
-import signal
-import socket
 from typing import Any
 
 import keras
@@ -11,10 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 import keepstep
-from bench.recovery.scripts import workload
+from bench.recovery.scripts import clock, workload
 
 STEPS_PER_EPOCH = 100
-POD = socket.gethostname()
 
 run = keepstep.init(shards=int(os.environ["SHARDS"]), checkpoint_every_steps=workload.EVERY_STEPS)
 last = 0
@@ -26,11 +23,8 @@ def on_shard(done: Any) -> Any:
     if done not in (0, last):
         last = int(done)
         if run.is_leader:
-            workload.record(last, POD, run.world_size)
-        if (workload.FOLDER / f"kill-{POD}").exists():
-            # With its launcher, so that nothing is left to report, save or start the script again.
-            for process in (os.getppid(), os.getpid()):
-                os.kill(process, signal.SIGKILL)
+            clock.record(last, clock.WORKER, run.world_size)
+        clock.die_if_told()
     return np.float32(0)
 
 
@@ -51,4 +45,4 @@ x, y = (each[: STEPS_PER_EPOCH * workload.BATCH_SIZE] for each in workload.data(
 run.fit(model, x, y, workload.BATCH_SIZE, int(os.environ["EPOCHS"]), verbose=0, export=False)
 if run.is_leader:
     state = b"".join(each.numpy().tobytes() for each in (*model.weights, *model.optimizer.variables))
-    (workload.FOLDER / "checksum").write_text(hashlib.sha256(state).hexdigest())
+    (clock.FOLDER / "checksum").write_text(hashlib.sha256(state).hexdigest())

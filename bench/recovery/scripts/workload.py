@@ -1,23 +1,19 @@
-"""The model and the clock that both sides share."""
+"""The small model that both sides share, which waits in place of computing."""
 
 import os
-import signal
 import time
-import uuid
-from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from bench.recovery.scripts.clock import FOLDER
+
 BATCH_SIZE = 64
 STEP_SECONDS = float(os.environ["STEP_SECONDS"])
 EVERY_STEPS = int(os.environ["EVERY_STEPS"])
-FOLDER = Path(os.environ["TRIAL_FOLDER"])
 _FROZEN_MEGABYTES = int(os.environ["FROZEN_MEGABYTES"])
-_KILL = os.environ["KILL"]
-_PROCESS = uuid.uuid4().hex[:8]
 
 
 class Accelerator(keras.Layer):  # type: ignore[misc]
@@ -48,22 +44,13 @@ def build_model(last_bias_constraint: Any = None) -> Any:
     return keras.Sequential([keras.Input((32,)), *layers, last])
 
 
+def losses(targets: Any, predictions: Any) -> Any:
+    return tf.square(predictions - targets)
+
+
 def data() -> tuple[Any, Any]:
     x = np.random.default_rng(0).normal(size=(1000 * BATCH_SIZE, 32)).astype(np.float32)
     return x, x[:, :1] * x[:, 1:2]
-
-
-def finish_step(rank: int, step: int) -> None:
-    if rank == 0:
-        record(step, _PROCESS)
-    if f"{rank}:{step}" == _KILL and not (FOLDER / "killed").exists():
-        (FOLDER / "killed").touch()
-        os.kill(os.getpid(), signal.SIGKILL)
-
-
-def record(step: int, process: str, workers: int = 0) -> None:
-    with (FOLDER / "timeline").open("a") as timeline:
-        timeline.write(f"{step} {time.time()} {process} {workers}\n")
 
 
 def _wait() -> Any:
