@@ -9,7 +9,7 @@ from keras import layers
 
 import keepstep
 
-run = keepstep.init(seed=0, deterministic=True, objective="val_accuracy", goal="Maximize")
+run = keepstep.init(seed=0, shards=4, deterministic=True, objective="val_accuracy", goal="Maximize")
 keras.mixed_precision.set_global_policy(run.parameters.get("precision", "float32"))
 epochs, batch_size = int(run.parameters.get("epochs", "30")), int(run.parameters.get("batch_size", "128"))
 

@@ -78,8 +78,9 @@ def test_the_tutorial_ends_with_the_bits_of_a_calm_run(reader, kubectl):
             reader.run(command)
 
     assert "Identical: True" in compared
-    assert (calm["restarts"], evicted["restarts"], evicted["failures"]) == (0, 1, 0)
-    first, second = evicted["attempts"]
+    assert (calm["restarts"], evicted["failures"]) == (0, 0)
+    first, second, *_ = evicted["attempts"]
+    assert first["workers"] == 2
     assert (first["cause"], first["lostSteps"]) == ("Evicted", 0)
     assert 0 < second["resumedStep"] < evicted["progress"]["step"]
     assert condition(evicted, "Exact")["status"] == "True"

@@ -1,14 +1,16 @@
-"""The likely fix for a job that has failed, or does not get on."""
+"""The likely fix for a job that has failed, does not get on, or pauses for long."""
 
 import re
 from collections.abc import Iterator
 from datetime import datetime, timezone
 
-from keepstep.protocol.names import POD_VOLUME
-from keepstep.protocol.status import Cause, ConditionType, JobPhase, Reason
+from keepstep.protocol.names import CHIEF, POD_VOLUME, PS
+from keepstep.protocol.status import PREEMPTIONS, Cause, ConditionType, JobPhase, Reason
+from keepstep_client.diagnose.restarts import restarts_of
 from keepstep_client.status import Attempt, JobStatus, reason_of
 
 UNSEEN_SECONDS = 15
+LONG_PAUSE_SECONDS = 10
 IMAGE_TROUBLES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 
 _IMAGE = "Check the image's name and tag. A private registry needs imagePullSecrets in the template."
@@ -127,6 +129,11 @@ def _fixes(job: JobStatus) -> Iterator[str]:
         yield _STORAGE[storing]
     if (notice := reason_of(job, ConditionType.NOTICE_TOO_SHORT)) in _NOTICE:
         yield _NOTICE[notice]
+    if _could_be_elastic(job) and (pause := _longest_pause(job)) > LONG_PAUSE_SECONDS:
+        yield (
+            f"Losing a worker has paused it for {pause:.0f} s. Submit the next run with --min-workers "
+            "(minReplicas): the others then keep their model, and train on without waiting for a machine."
+        )
     if reason_of(job, ConditionType.PROGRESSING) == Reason.AGENT_UNREACHABLE:
         yield "Let the operator reach the agents' port, or restarts are slow and progress is unknown."
     if job.phase == JobPhase.FAILED and job.checkpoint and not (fault and fault.cause == Cause.CANNOT_RESUME):
@@ -134,3 +141,18 @@ def _fixes(job: JobStatus) -> Iterator[str]:
         how = f"give a new job checkpoints.run (or --run) {run}"
         how = "use `keepstep extend {name}`" if "submission" in job.raw["spec"].get("code", {}) else how
         yield f"To go on from step {job.checkpoint.step}, {how}."
+
+
+def _could_be_elastic(job: JobStatus) -> bool:
+    spec, uses_library = job.raw["spec"], ConditionType.EXACT in job.conditions
+    is_ruled_out = {CHIEF, PS} & spec["roles"].keys() or spec.get("gang") or _is_queued(job)
+    return uses_library and job.workers > 1 and job.min_workers is None and not is_ruled_out
+
+
+def _is_queued(job: JobStatus) -> bool:
+    return any("queue" in each for each in job.raw["status"].get("attempts", []))
+
+
+def _longest_pause(job: JobStatus) -> float:
+    """Of those for a lost machine."""
+    return max((x.pause or 0 for x in restarts_of(job) if x.ended.cause in PREEMPTIONS), default=0)

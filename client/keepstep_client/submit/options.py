@@ -1,6 +1,7 @@
 """Puts a submission together from what was given, what an earlier job was given, and a project's defaults."""
 
 import difflib
+import json
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -94,7 +95,7 @@ def read_text(file: Path) -> str:
     """PowerShell writes what a command prints as UTF-16, with a byte order mark."""
     try:
         content = file.read_bytes()
-        return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return content.decode(json.detect_encoding(content))
     except OSError as error:
         raise KeepstepError(f"Cannot read {file}: {error.strerror}.") from None
     except UnicodeDecodeError as error:

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from keepstep.protocol.records import Goal
 from keepstep.protocol.status import ConditionType
 from keepstep_client.diagnose.fixes import likely_fixes
+from keepstep_client.diagnose.restarts import restarts_of
 from keepstep_client.kubectl import Json
 from keepstep_client.status import JobStatus, parse_time
 from keepstep_client.text import age, duration, fraction, printable, table, values
 from keepstep_client.views import sizes
 from keepstep_client.views.facts import end_of, last_words, objective_of
-from keepstep_client.views.restarts import restarts_of
 from keepstep_client.views.runs import made_with
 
 EVENTS = 10

@@ -8,9 +8,9 @@ from typing import Literal
 
 from keepstep.protocol.records import Report
 from keepstep.protocol.status import Cause, JobPhase
+from keepstep_client.diagnose.restarts import Restart, restarts_of
 from keepstep_client.status import Attempt, JobStatus
 from keepstep_client.text import some
-from keepstep_client.views.restarts import Restart, restarts_of
 
 Kind = Literal["loss", "join", "change", "failure"]
 

@@ -9,11 +9,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from keepstep_client.diagnose.restarts import restarts_of
 from keepstep_client.following import Moment
 from keepstep_client.status import Note
 from keepstep_client.text import duration, fraction, printable, values
 from keepstep_client.views import chart, sizes
-from keepstep_client.views.restarts import restarts_of
 
 WIDEST = 100
 CHART_HEIGHT = 7

@@ -1,10 +1,7 @@
 """The kinds of cause that end an attempt."""
 
-from keepstep.protocol.status import Cause
+from keepstep.protocol.status import PREEMPTIONS, Cause
 
-PREEMPTIONS = frozenset(
-    {Cause.EVICTED, Cause.PREEMPTED, Cause.DELETED, Cause.NODE_LOST, Cause.REJECTED, Cause.KILLED}
-)
 FREE = PREEMPTIONS | {Cause.RESIZED, Cause.SPEC_CHANGED, Cause.SUSPENDED, Cause.UNSCHEDULABLE}
 # What a frozen worker can look like.
 FREEZES = frozenset({Cause.HUNG, Cause.PEER_LOST})

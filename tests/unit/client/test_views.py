@@ -194,6 +194,30 @@ def test_a_job_without_room_and_one_that_nobody_took_get_theirs():
     assert "No node has room" in likely_fixes(status_of(world))[0]
 
 
+@pytest.mark.parametrize(
+    ("inexact", "wait", "is_advised"), [("", 60, True), ("", 3, False), (None, 60, False)]
+)
+def test_a_long_pause_of_a_script_with_the_library_leads_to_an_elastic_job(inexact, wait, is_advised):
+    world = builders.World(builders.job(2, restartStrategy="Recreate")).start()
+    began = world.now.timestamp()
+    for attempt, now in ((1, began), (2, began + wait)):
+        for index in (0, 1):
+            world.reports[f"demo-worker-{index}-{attempt}"] = Report(
+                activity=Activity.TRAINING,
+                step=attempt,
+                inexact=inexact,
+                first_step_time=now,
+                last_step_time=now,
+            )
+        world.step()
+        if attempt == 1:
+            world.delete("demo-worker-1-1", "EvictionByEvictionAPI")
+            world.step()
+            world.delete("demo-worker-0-1")
+            world.start()
+    assert ("--min-workers" in description.describe(status_of(world), [])) == is_advised
+
+
 def test_a_notice_that_is_too_short_is_shown_with_its_cure():
     world = builders.World().start()
     world.reports["demo-worker-0-1"] = Report(resumed_step=0, commit_seconds=44)

@@ -59,6 +59,11 @@ class Cause(_Word):
     DEADLINE_EXCEEDED = "DeadlineExceeded"
 
 
+PREEMPTIONS = frozenset(
+    {Cause.EVICTED, Cause.PREEMPTED, Cause.DELETED, Cause.NODE_LOST, Cause.REJECTED, Cause.KILLED}
+)
+
+
 class ConditionType(_Word):
     RUNNING = "Running"
     SUCCEEDED = "Succeeded"

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from keepstep.protocol import names
 from keepstep.protocol.status import ConditionType, JobPhase
 from keepstep_client.diagnose.fixes import likely_fixes
+from keepstep_client.diagnose.restarts import restarts_of
 from keepstep_client.following import Moment, from_status
 from keepstep_client.kubectl import Json
 from keepstep_client.status import JobStatus
@@ -15,7 +16,6 @@ from keepstep_client.ui.sources.logs import as_a_terminal_leaves_it
 from keepstep_client.ui.sources.run import Curves
 from keepstep_client.views import lists, sizes
 from keepstep_client.views.facts import end_of, last_words, objective_of
-from keepstep_client.views.restarts import restarts_of
 from keepstep_client.views.timeline import kind_of, timeline_of
 
 

@@ -60,7 +60,7 @@ function listed(listing) {
   const { rows, namespace } = listing;
   const where = namespace ? `in the namespace ${namespace}` : "in all namespaces";
   const advice =
-    "A sweep tries one script with many parameters. Start one with `kubectl apply -f sweep.yaml`.";
+    "A sweep tries one script with many parameters. Start one with `keepstep sweep submit`.";
   const wordsOf = (each) => [`${each.namespace}/${each.name}`, each.phase];
   return html`${heading("Sweeps", { below: `${format.some(rows.length, "sweep")} ${where}` })}${scope(listing)}
   ${
