@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 import keepstep
+from keepstep._backends.common.mesh import Mesh
 
 given = {
     "epochs": "100000",
@@ -42,10 +43,19 @@ x = rng.normal(size=(70, 5)).astype("float32")
 y = x[:, :1] + x[:, 1:2] * x[:, 2:3]
 
 
-def may_die(place):
+def is_to_die_in(place):
     cue = Path(os.environ.get("KEEPSTEP_POD_DIR", "/none"), "die")
-    if cue.exists() and cue.read_text() == place:
+    return cue.exists() and cue.read_text() == place
+
+
+def may_die(place):
+    if is_to_die_in(place):
         os.kill(os.getpid(), signal.SIGKILL)
+
+
+def reach_only_the_last_peer(mesh, outgoing, incoming, transfer=Mesh._transfer):
+    transfer(mesh, {max(outgoing): outgoing[max(outgoing)]}, incoming)
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def has_enough(step):
@@ -77,6 +87,9 @@ for stage in range(int(given["stages"])):
         if step % 5 == 1:
             may_die("a step without logs")
         may_die("the loop")
+        may_die(f"step {step}")
+        if is_to_die_in("the middle of a vote"):
+            Mesh._transfer = reach_only_the_last_peer
         if step == 0 and "KEEPSTEP_STANDBY" in os.environ:
             Path(os.environ["KEEPSTEP_POD_DIR"], "warmed").write_text(str(run.world_size))
             if given.get("leaves"):

@@ -86,6 +86,8 @@ class Enough(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch, logs=None):
         if "KEEPSTEP_POD_DIR" in os.environ:
             Path(os.environ["KEEPSTEP_POD_DIR"], "has begun").touch()
+        if given["before"] == "announces" and run.is_leader:
+            print("Epoch", epoch, "begins on worker", run.rank)
 
     def on_epoch_end(self, epoch, logs=None):
         may_die("on_epoch_end")
@@ -94,6 +96,14 @@ class Enough(keras.callbacks.Callback):
         if given["before"] == "draws":
             logs["drawn"] = generators[epoch].random() * (run.rank >= 0)
         self.model.stop_training = has_enough(int(self.model.optimizer.iterations))
+
+
+class Timer(keras.callbacks.Callback):
+    def on_train_begin(self, logs=None):
+        self.began, self.seconds = time.time(), []
+
+    def on_epoch_end(self, epoch, logs=None):
+        self.seconds.append(time.time() - self.began)
 
 
 class EachStep(keras.callbacks.Callback):
@@ -216,10 +226,12 @@ else:
     data |= {"validation_data": held_out, "callbacks": callbacks, "epochs": int(given["epochs"])}
     data |= {"validation_batch_size": 8} if given["by"] == "hooks" else {}
     if given["before"] == "logs":
-        folder = Path(os.environ.get("KEEPSTEP_POD_DIR", "."))
+        folder = Path(given["enough"]).parent if "KEEPSTEP_POD_DIR" in os.environ else Path()  # a shared disk
         callbacks.insert(0, keras.callbacks.CSVLogger(folder / "log.csv"))
         callbacks.insert(0, keras.callbacks.TensorBoard(folder / "events"))
         callbacks.insert(0, keras.callbacks.EarlyStopping(patience=10_000, restore_best_weights=True))
+        callbacks.insert(0, keras.callbacks.ReduceLROnPlateau(factor=0.9, patience=1))
+        callbacks.insert(0, Timer())
     if given["by"] == "generators":
         data |= {"validation_data": endless_held_out(), "validation_steps": 3}
     if given["by"] == "test hooks":

@@ -12,9 +12,9 @@ from keepstep.protocol.names import PROCESSES
 from tests import fork_server
 from tests.integration.frameworks.marks import quick_in_torch
 from tests.integration.pod.conftest import new_pod, on_volume  # noqa: F401
-from tests.integration.pod.job import new_job  # noqa: F401
+from tests.integration.pod.job import Job, new_job  # noqa: F401
 from tests.integration.pod.pod import variables_for
-from tests.workers import SCRIPTS
+from tests.workers import SCRIPTS, run_workers
 
 SCRIPT = "any_framework.py"
 
@@ -46,6 +46,53 @@ def test_no_step_is_done_again_for_a_leader_that_has_logged_more_in_earlier_step
     assert logged == list(range(5, job.report(1).resumed_step, 5))
     results, calm = job.finish()
     assert results == calm
+
+
+@pytest.mark.slow
+def test_a_survivor_that_is_a_step_behind_restores_into_its_living_loop(new_job, framework):
+    job = new_job(3, script=SCRIPT, framework=framework)
+    before = job.process_of(1), job.process_of(2)
+    job.kill_in("the middle of a vote", 0)
+    assert job.report(2).step == job.report(1).step + 1
+    job.start(1, 2)
+    assert (job.process_of(1), job.process_of(2)) == before
+    results, calm = job.finish()
+    assert results == calm
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("variables", [None, {PROCESSES: "2"}])
+def test_a_survivor_waits_for_a_member_in_vain_and_then_restores_without_writing(new_job, variables):
+    job = new_job(1, script=SCRIPT, variables=variables, framework="torch")
+    job.add(1, joins=False).launcher.kill()
+    job.assign(0, 1)
+    job.members.remove(1)
+    job.until(0, lambda report: report.activity == "Starting")
+    # The checkpoint that it has saved shares these, and a process for another GPU may be reading that.
+    shared = {each: each.stat().st_mtime_ns for each in job.pods[0].path.glob(".library*/stages/*")}
+    job.start(0)
+    assert shared
+    assert shared == {each: each.stat().st_mtime_ns for each in shared}
+    results, calm = job.finish()
+    assert results == calm
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("new_job")
+def test_a_survivor_keeps_its_process_when_a_peer_dies_in_the_last_step_of_a_stage(new_pod, tmp_path):
+    given = {"framework": "torch", "epochs": 2, "stages": 2}
+    job = Job(new_pod, tmp_path, SCRIPT, **given)
+    (job.add(0, joins=False).path / "die").write_text("step 9")
+    job.add(1, joins=False)
+    job.assign(0, 1)
+    job.kill_in("step 9", 0)
+    survivor = job.process_of(1)
+    job.assign(1)
+    assert job.process_of(1) == survivor
+    report = job.pods[1].ended()[1]
+    assert (report.outcome, report.resumed_step) == ("Finished", 10)
+    result = json.loads((job.pods[1].path / "result").read_text())
+    assert result == run_workers(SCRIPT, tmp_path / "calm", 1, **given).result
 
 
 @pytest.mark.slow

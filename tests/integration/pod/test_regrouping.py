@@ -20,6 +20,10 @@ def slow(*values):
     return [pytest.param(each, marks=pytest.mark.slow) for each in values]
 
 
+def epochs_in(table):
+    return [int(row.partition(",")[0]) for row in table.read_text().splitlines()[1:]]
+
+
 @pytest.mark.parametrize("data", ["dataset", *slow("arrays", "function", "generator")])
 def test_survivors_keep_their_process_and_all_end_with_the_bits_of_a_calm_run(new_job, data):
     job = new_job(2, data=data)
@@ -61,7 +65,7 @@ def test_a_survivor_keeps_its_process_and_its_steps_wherever_a_peer_dies(new_job
 
 @pytest.mark.slow
 def test_survivors_that_a_loss_has_left_a_step_apart_go_on_from_the_later_step(new_job):
-    job = new_job(3, by="hooks")
+    job = new_job(3, by="hooks", before="logs")
     before = job.process_of(1), job.process_of(2)
     job.kill_in("the middle of a sum", 0)
     assert job.report(2).step == job.report(1).step + 1
@@ -107,7 +111,7 @@ def test_a_survivor_whose_step_has_begun_restores_the_checkpoint_before_it_to_me
 
 
 @pytest.mark.slow
-def test_a_survivor_does_the_end_of_an_epoch_again_in_which_the_leader_may_have_logged(new_job):
+def test_a_survivor_does_the_end_of_an_epoch_again_in_which_the_leader_may_have_logged(new_job, tmp_path):
     job = new_job(2, before="logs", data="dataset")
     survivor = job.process_of(1)
     job.kill_in("on_epoch_end", 0)
@@ -115,9 +119,30 @@ def test_a_survivor_does_the_end_of_an_epoch_again_in_which_the_leader_may_have_
     assert job.process_of(1) == survivor
     results, calm = job.finish()
     assert results == calm
-    rows = (job.pods[1].path / "log.csv").read_text().splitlines()
-    epochs = range(len(results[0]["history"]["loss"]))
-    assert [each.partition(",")[0] for each in rows] == ["epoch", *map(str, epochs)]
+    assert epochs_in(tmp_path / "log.csv") == list(range(len(results[0]["history"]["loss"])))
+
+
+@pytest.mark.slow
+def test_a_worker_that_leads_for_the_second_time_writes_no_row_twice(new_job, tmp_path):
+    job = new_job(2, before="logs")
+    for leader in (0, 1):
+        job.until(leader, lambda report: report.step > (report.resumed_step or 0) + 10)
+        job.start(1 - leader, leader)
+    results, calm = job.finish()
+    assert results == calm
+    assert epochs_in(tmp_path / "log.csv") == list(range(len(results[0]["history"]["loss"])))
+
+
+@pytest.mark.slow
+def test_hooks_that_ask_for_the_leader_as_an_epoch_begins_cost_a_newcomer_nothing_later(new_job):
+    job = new_job(1, before="announces", by="hooks")
+    job.join(1, 0, 1)
+    newcomer = job.process_of(1)
+    job.kill_in("validation", 0)
+    job.start(1)
+    assert job.process_of(1) == newcomer
+    results, calm = job.finish()
+    assert results == calm
 
 
 @pytest.mark.slow

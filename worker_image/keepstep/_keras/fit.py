@@ -77,7 +77,8 @@ class Trainer:
                 return self._keras_history(model, parameters, number)
             boundary, declared, call = self._backend.boundary(state), plan.declaration(state), None
             if stages.regrouping.is_newcomer:
-                call = self._warm_up(model, source, validation, boundary, arguments, callbacks)
+                with stages.regrouping.rehearsing():
+                    call = self._warm_up(model, source, validation, boundary, arguments, callbacks)
             while True:
                 with stages.outliving_losses(lambda x: not validation or validation.can_run(x.validations)):
                     stage = stages.create(state, plan, declared, boundary)
@@ -153,10 +154,11 @@ class Trainer:
         if validation and record.validations_before_lap > validation.laps_begun:
             validation.settle(record.validations_before_lap)
         # A callback may set itself up here. The restore then undoes whatever else these calls change.
-        if record.epoch_steps or record.begun:
-            callbacks.call("on_epoch_begin", arguments.epoch(record))
-        if record.begun:
-            callbacks.call("on_train_batch_begin", record.epoch_steps)
+        with self._stages.regrouping.rehearsing():
+            if record.epoch_steps or record.begun:
+                callbacks.call("on_epoch_begin", arguments.epoch(record))
+            if record.begun:
+                callbacks.call("on_train_batch_begin", record.epoch_steps)
         assert stage.stored
         assert callbacks.state
         callbacks.state.model_changes = stage.stored.changes

@@ -9,7 +9,7 @@ new process would have come to the same state. Otherwise it exits, and the launc
 import contextlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NoReturn
 
@@ -46,6 +46,7 @@ class Regrouping:
         self._answers: dict[str, int] = {}
         # The same within a stage, since the workers last had the same history.
         self._has_told_rank_in_stage = False
+        self._is_rehearsing = False
 
     @property
     def has_told_rank(self) -> bool:
@@ -60,7 +61,17 @@ class Regrouping:
     def _speaks_for_pod(self) -> bool:
         return not self._settings.membership.process
 
+    @contextlib.contextmanager
+    def rehearsing(self) -> Iterator[None]:
+        """Around code of a stage that runs before the stage is open, and whose work a restore then undoes."""
+        self._is_rehearsing = True
+        try:
+            yield
+        finally:
+            self._is_rehearsing = False
+
     def answer(self, name: str, *, is_in_stage: bool) -> int:
+        is_in_stage |= self._is_rehearsing
         if self.is_newcomer and name != "is_leader" and not is_in_stage:
             self._answers[name] = -1  # nobody knows it yet
             self.join_if_new()

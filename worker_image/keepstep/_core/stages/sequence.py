@@ -56,6 +56,8 @@ class Stages(Generic[B]):
     current: Stage[B] | None = None
     # The objects that are to be restored next have been trained, and are not as a new process has them.
     _has_trained: bool = False
+    # So many stages have their description. Checkpoints share those files, so each is written only once.
+    _described: int = 0
 
     @property
     def are_scored(self) -> bool:
@@ -107,8 +109,9 @@ class Stages(Generic[B]):
         # The leader's, so that all workers take up the same changes.
         own = declared.to_json().encode()
         declaration = Declaration.from_json(backend.collective.from_leader(own))
-        if self._checkpointer.writes:
+        if self._checkpointer.writes and number >= self._described:
             state.describe(declaration, self._directory.scratch, number)
+            self._described = number + 1
         if self.resumed_from and self.next_stored:
             stored = self._restorer.compare(state, plan, declaration, self.resumed_from, self.record, number)
         return Stage(

@@ -101,7 +101,9 @@ class _Logs(Files):
         super().__init__(callback, attribute, private, path, collective)
         self._content: dict[str, bytearray] = {}
         self._read: dict[Path, int] = {}
+        # How much of each is in its place, as long as the peers stay the same: another may have led since.
         self._published: dict[str, int] = {}
+        self._generation = collective.generation
 
     def state_dict(self) -> dict[str, Any]:
         self._collect()
@@ -130,6 +132,8 @@ class _Logs(Files):
 
     def _publish(self) -> None:
         self._collect()
+        if self._generation != self._collective.generation:
+            self._generation, self._published = self._collective.generation, {}
         for name, content in self._content.items():
             done = self._published.get(name)
             if self._leads and content and done != len(content):
