@@ -75,14 +75,29 @@ class Star(Collective):
 
 
 class Archives(TensorCodec):
-    def write(self, folder, stage, tensors):
+    def write_piece(self, prefix, tensors):
+        offsets = {}
+        with (file := prefix.with_suffix(".npy")).open("wb") as output:
+            np.save(output, list(tensors))
+            for key, each in tensors.items():
+                np.save(output, np.asarray(each, order="C"))
+                offsets[key] = output.tell() - each.nbytes
+        return file, offsets
+
+    def write(self, folder, stage, tensors, pieces=()):
+        for number, prefix in enumerate(pieces):
+            prefix.with_suffix(".npy").rename(_file(folder, stage).with_suffix(f".{number}.npy"))
         with zipfile.ZipFile(_file(folder, stage), "w") as archive:
             for key, each in tensors.items():
                 archive.writestr(zipfile.ZipInfo(key), self.dumps(each))
 
     def read(self, folder, stage):
         with zipfile.ZipFile(_file(folder, stage)) as archive:
-            return {key: self.loads(archive.read(key)) for key in archive.namelist()}
+            tensors = {key: self.loads(archive.read(key)) for key in archive.namelist()}
+        for file in folder.glob(f"{stage_prefix(stage)}.*.npy"):
+            with file.open("rb") as piece:
+                tensors |= {str(key): np.load(piece) for key in np.load(piece)}
+        return tensors
 
     def require_files(self, folder, stage):
         if not zipfile.is_zipfile(_file(folder, stage)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import stat
 import sys
 import threading
 from dataclasses import fields, replace
@@ -196,6 +197,15 @@ def saved_checkpoints(folder: Path) -> list[Path]:
 
 def resumable(checkpoint: Path) -> bool:
     return not (checkpoint / NOT_RESUMABLE).exists()
+
+
+def mark_lasting(file: Path) -> None:
+    """Tells the agent that this file never changes, and that later checkpoints are likely to have it too."""
+    file.chmod(0o444)
+
+
+def is_lasting(about: os.stat_result) -> bool:
+    return not about.st_mode & stat.S_IWUSR
 
 
 def read_record(path: Path, kind: type[R]) -> R | None:

@@ -11,8 +11,10 @@ from flax import nnx
 
 import keepstep
 from keepstep._backends.jax import private
+from keepstep._backends.jax.codec import JaxCodec
 from keepstep._backends.jax.state import State
 from keepstep._core.errors import RefusedError
+from tests.pieces import written_keys
 
 FRAMEWORK = "jax"
 X = np.sin(np.linspace(-1, 1, 42, dtype="float32")).reshape(14, 3)
@@ -156,3 +158,17 @@ def test_an_export_loads_by_name_and_into_a_tree(restart, tmp_path):
 def test_the_private_names_still_mean_what_they_did():
     assert (private.as_weak(jnp.ones(2)) * jnp.ones(2, "bfloat16")).dtype == jnp.bfloat16
     assert private.has_started()
+
+
+def test_frozen_arrays_are_written_once_though_they_lie_amid_their_adapters(restart, monkeypatch, tmp_path):
+    written = written_keys(monkeypatch, JaxCodec)
+    layers = [
+        {"adapter": jnp.zeros(300), "matrix": jnp.arange(5000).astype(jnp.bfloat16) + n} for n in (0, 1)
+    ]
+    state = {"params": layers}
+    update = jax.jit(lambda layers: [{**x, "adapter": x["adapter"] + 1} for x in layers], donate_argnums=0)
+    for _ in restart(checkpoint_every_steps=1).steps(4, state=state):
+        state["params"] = update(state["params"])
+    assert sorted(written.values()) == [1, 1, 4, 4]
+    loaded = keepstep.load(tmp_path, into=jax.tree.map(jnp.zeros_like, state["params"]))
+    assert jax.tree.all(jax.tree.map(jnp.array_equal, loaded, state["params"]))

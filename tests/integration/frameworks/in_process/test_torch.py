@@ -13,10 +13,12 @@ from torch.utils import data
 
 import keepstep
 from keepstep._backends.torch import private
+from keepstep._backends.torch.codec import TorchCodec
 from keepstep._backends.torch.settings import merged
 from keepstep._core.checkpoint import checkpointer
-from keepstep._core.errors import RefusedError
+from keepstep._core.errors import DamagedError, RefusedError
 from keepstep._core.resuming.warm_start import WarmStart
+from tests.pieces import written_keys
 
 FRAMEWORK = "torch"
 X = torch.linspace(-1, 1, 42).sin().view(14, 3)
@@ -351,6 +353,24 @@ def test_a_save_in_the_background_has_the_step_at_which_it_began(restart, monkey
         model[0].weight.data.fill_(step + 1)
     assert keepstep.load(tmp_path / "2")["1.weight"].unique().tolist() == [2]
     assert len(safetensors.torch.load_file(tmp_path / "2/stage-0.safetensors")) == 2
+
+
+def test_a_frozen_weight_is_written_again_only_when_it_has_changed(restart, monkeypatch, tmp_path):
+    written, run = written_keys(monkeypatch, TorchCodec), restart(checkpoint_every_steps=1)
+    model = nn.ModuleList([nn.Embedding(30, 20), nn.Linear(20, 30), nn.Conv2d(9, 9, 3), nn.Linear(30, 30)])
+    model.to(run.device, torch.bfloat16, memory_format=torch.channels_last)[:3].requires_grad_(False)
+    model[1].weight = model[0].weight
+    for step, _ in run.steps(5, state={"model": model}):
+        model[3].weight.data += 1
+        if step == 2:
+            model[2].weight.data[-1, -1, -1] += 1  # which leaves its version as it is
+    assert [written[f"model/{each}.weight"] for each in range(4)] == [2, 2, 2, 5]
+    (tmp_path / "5/.keepstep-checksums").unlink()  # as it is when pulled
+    loaded = keepstep.load(tmp_path)
+    assert all(torch.equal(loaded[key], each.cpu()) for key, each in model.state_dict().items())
+    (tmp_path / "5/stage-0.00002-of-00003.safetensors").unlink()
+    with pytest.raises(DamagedError, match="00002-of-00003"):
+        keepstep.load(tmp_path / "5")
 
 
 @pytest.mark.slow

@@ -4,8 +4,9 @@ import base64
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -20,26 +21,31 @@ from keepstep._core.state.values import Values
 STAGE_KEY = "stage"
 READERS = 4
 # TensorFlow copies all that one operation writes to the host first.
-PIECE_BYTES = 256 << 20
+PART_BYTES = 256 << 20
 
 
 class BundleCodec(TensorCodec):
-    def write(self, folder: Path, stage: int, tensors: Tensors) -> None:
+    def write(self, folder: Path, stage: int, tensors: Tensors, pieces: Sequence[Path] = ()) -> None:
         prefix = str(folder / stage_prefix(stage))
         with tf.device("CPU:0"):
-            pieces = list(_pieces({**tensors, STAGE_KEY: tf.constant(stage, tf.int64)}))
-            prefixes = [prefix] if len(pieces) == 1 else [f"{prefix}.part{n}" for n in range(len(pieces))]
-            for piece, own_prefix in zip(pieces, prefixes, strict=True):
-                tf.raw_ops.SaveV2(
-                    prefix=own_prefix,
-                    tensor_names=tf.constant(list(piece), tf.string),
-                    shape_and_slices=tf.constant([""] * len(piece), tf.string),
-                    tensors=list(piece.values()),
-                )
-            if len(pieces) > 1:
-                tf.raw_ops.MergeV2Checkpoints(
-                    checkpoint_prefixes=prefixes, destination_prefix=prefix, delete_old_dirs=False
-                )
+            parts = list(_parts({**tensors, STAGE_KEY: tf.constant(stage, tf.int64)}))
+            if len(parts) + len(pieces) == 1:
+                _write(prefix, parts[0])
+                return
+            prefixes = [f"{prefix}.part{number}" for number in range(len(parts))]
+            for own_prefix, part in zip(prefixes, parts, strict=True):
+                _write(own_prefix, part)
+            tf.raw_ops.MergeV2Checkpoints(
+                checkpoint_prefixes=[*prefixes, *map(str, pieces)],
+                destination_prefix=prefix,
+                delete_old_dirs=False,
+            )
+
+    def write_piece(self, prefix: Path, tensors: Tensors) -> tuple[Path, dict[str, int]]:
+        """The data file is the tensors' bytes, one after another."""
+        _write(str(prefix), tensors)
+        offsets = accumulate(map(self.size, tensors.values()), initial=0)
+        return prefix.with_suffix(".data-00000-of-00001"), dict(zip(tensors, offsets, strict=False))
 
     def read(self, folder: Path, stage: int) -> dict[str, Any]:
         prefix = str(folder / stage_prefix(stage))
@@ -115,17 +121,27 @@ CODEC = BundleCodec()
 VALUES = Values(CODEC)
 
 
-def _pieces(tensors: Tensors) -> Iterator[dict[str, Any]]:
+def _parts(tensors: Tensors) -> Iterator[dict[str, Any]]:
     """None is without bytes, since TensorFlow would leave its file out."""
-    piece: dict[str, Any] = {}
+    part: dict[str, Any] = {}
     filled = 0
     for key, tensor in tensors.items():
         size = tensor.shape.num_elements() * tensor.dtype.size
-        if filled and size and filled + size > PIECE_BYTES:
-            yield piece
-            piece, filled = {}, 0
-        piece[key], filled = tensor, filled + size
-    yield piece
+        if filled and size and filled + size > PART_BYTES:
+            yield part
+            part, filled = {}, 0
+        part[key], filled = tensor, filled + size
+    yield part
+
+
+def _write(prefix: str, tensors: Tensors) -> None:
+    with tf.device("CPU:0"):
+        tf.raw_ops.SaveV2(
+            prefix=prefix,
+            tensor_names=tf.constant(list(tensors), tf.string),
+            shape_and_slices=tf.constant([""] * len(tensors), tf.string),
+            tensors=list(tensors.values()),
+        )
 
 
 def _read(prefix: str, dtypes: dict[str, Any]) -> dict[str, Any]:

@@ -48,6 +48,9 @@ class TorchCodec(SafetensorsCodec):
         """In bytes, since NumPy lacks some of PyTorch's types."""
         return (tensor.numel() * tensor.element_size(),), np.uint8
 
+    def raw(self, tensor: Any) -> Any:
+        return as_bytes(tensor).cpu().numpy()
+
     def copy_into(self, array: Any, tensor: Any) -> Any:
         return torch.from_numpy(array).view(tensor.dtype).view(tensor.shape).copy_(_dense(tensor))
 

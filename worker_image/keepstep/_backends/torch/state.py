@@ -75,6 +75,9 @@ class State(LocalState):
         keys = [key for key, each in self._parameters.items() if each.requires_grad or key not in self._loose]
         return {key: key for key in (*keys, *self.statistics(), *self._moments())}
 
+    def frozen(self) -> set[str]:
+        return {key for key, each in self.weights().items() if not each.requires_grad}
+
     def alike(self) -> Iterable[str]:
         return [key for key in (*self.weights(), *self._moments()) if key not in self.own_buffers]
 

@@ -6,24 +6,24 @@
 """
 
 import contextlib
-import os
-import shutil
 import time
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
 from keepstep._core.checkpoint.background import Background
-from keepstep._core.checkpoint.codec import Snapshot, TensorCodec, Tensors
+from keepstep._core.checkpoint.codec import Snapshot, TensorCodec, Tensors, stage_prefix
 from keepstep._core.checkpoint.directory import Directory
 from keepstep._core.checkpoint.host_copy import HostCopy
+from keepstep._core.checkpoint.links import link
+from keepstep._core.checkpoint.pieces import Pieces, Plan
 from keepstep._core.checkpoint.record import RunRecord
 from keepstep._core.checkpoint.schedule import Schedule
 from keepstep._core.cluster.collective import Collective
 from keepstep._core.reporting.history import History
 from keepstep._core.reporting.progress import ProgressReporter
 from keepstep._core.settings import Settings
-from keepstep.protocol.folder import BEST_STEP, HISTORY, SCORE
+from keepstep.protocol.folder import BEST_STEP, HISTORY, SCORE, mark_lasting
 
 # Less is written at once, in a few milliseconds.
 BACKGROUND_BYTES = 16 << 20
@@ -43,6 +43,8 @@ class Checkpointer:
         self._record, self._history, self._directory = run_record, history, directory
         self._codec, self._collective, self._progress = codec, collective, progress
         self._host_copy = HostCopy(codec, reserved=progress.current.waiting_bytes or 0)
+        self._pieces = Pieces(codec, directory.private("pieces"))
+        self._finished: set[int] = set()
         self._history_files = HistoryFiles(directory.private("history"))
         # Otherwise a save makes its checks, and writes nothing.
         self.writes = settings.options.checkpoints and not settings.membership.is_evaluator
@@ -73,9 +75,7 @@ class Checkpointer:
         self, snapshot: Snapshot, *, can_resume: bool = True, rescued: bool = False, may_overlap: bool = False
     ) -> None:
         """With `may_overlap`, it may return before the tensors are written, and then holds none of them."""
-        step, stage, tensors = self._record.step, len(self._record.stages) - 1, snapshot.tensors
-        self.background.finish()
-        snapshot.require_finite(self._codec, step)
+        step, stage, plan = self._record.step, len(self._record.stages) - 1, self._checked_plan(snapshot)
         self.background.seconds = 0
         self._history.wants_save, self.saved_step = False, step
         if not self._has_files:
@@ -84,34 +84,43 @@ class Checkpointer:
             new = self._directory.new_checkpoint(step, can_resume=can_resume, rescued=rescued)
             folder = stack.enter_context(new)
             self._write_records(folder)
+            tensors = plan.changed(snapshot).tensors
             overlaps = may_overlap and self._host_copy.bytes_for(tensors) >= BACKGROUND_BYTES
             copy = self._host_copy.take(tensors) if overlaps else None
             if copy is None:
-                self._write_tensors(folder, stage, tensors)
+                self._write_tensors(folder, stage, plan, tensors)
                 return
             stack.callback(self._host_copy.release)
             draft = stack.pop_all()
 
         def write() -> None:
             with draft:
-                self._write_tensors(folder, stage, copy)
+                self._write_tensors(folder, stage, plan, copy)
 
         self.background.start(write)
 
     def lasting(self, snapshot: Snapshot) -> Snapshot:
         """One that can still be saved after the script has gone on."""
         tensors = self._codec.lasting(snapshot.tensors) if self._has_files else {}
-        return Snapshot(tensors, snapshot.learned) if tensors else snapshot
+        return snapshot._replace(tensors=tensors) if tensors else snapshot
 
     def keep_for_later_checkpoints(self, stage: int, snapshot: Snapshot) -> None:
+        plan, folder = self._checked_plan(snapshot), self._directory.scratch
+        if self._has_files and stage not in self._finished:
+            self._pieces.write(folder, stage, plan, plan.changed(snapshot).tensors)
+            for file in folder.glob(f"{stage_prefix(stage)}.*"):
+                mark_lasting(file)
+            self._finished.add(stage)
+
+    def _checked_plan(self, snapshot: Snapshot) -> Plan:
         self.background.finish()
-        snapshot.require_finite(self._codec, self._record.step)
-        if self._has_files:
-            self._codec.write(self._directory.scratch, stage, snapshot.tensors)
+        plan = self._pieces.plan(snapshot)
+        plan.changed(snapshot).require_finite(self._codec, self._record.step)
+        return plan
 
     def _write_records(self, folder: Path) -> None:
         for kept in self._directory.scratch.iterdir():
-            _link(kept, folder / kept.name)
+            link(kept, folder / kept.name)
         self._record.write(folder)
         self._history_files.add_to(folder, self._record.history)
         if score := self._history.score_at(self._record.step):
@@ -120,10 +129,10 @@ class Checkpointer:
         if self._collective.rank != 0 and (best := self._history.best_step()) is not None:
             (folder / BEST_STEP).write_text(str(best))
 
-    def _write_tensors(self, folder: Path, stage: int, tensors: Tensors) -> None:
+    def _write_tensors(self, folder: Path, stage: int, plan: Plan, tensors: Tensors) -> None:
         began = time.monotonic()
         self._codec.mark_latest(folder, stage)
-        self._codec.write(folder, stage, tensors)
+        self._pieces.write(folder, stage, plan, tensors)
         for each in range(stage + 1):
             self._codec.require_files(folder, each)
         self._progress.write_seconds = time.monotonic() - began
@@ -150,11 +159,4 @@ class HistoryFiles:
         with file.open("a") as lines:
             lines.writelines(f"{line}\n" for line in history[written:])
         self._files[file] = len(history)
-        _link(file, checkpoint / HISTORY)
-
-
-def _link(source: Path, target: Path) -> None:
-    try:
-        os.link(source, target)
-    except OSError:  # a file system without hard links
-        shutil.copyfile(source, target)
+        link(file, checkpoint / HISTORY)

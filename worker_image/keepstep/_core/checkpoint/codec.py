@@ -1,8 +1,9 @@
 """How a framework's tensors are inspected, written and read."""
 
+import math
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +19,15 @@ def stage_prefix(stage: int) -> str:
 
 class TensorCodec(ABC):
     @abstractmethod
-    def write(self, folder: Path, stage: int, tensors: Tensors) -> None: ...
+    def write(self, folder: Path, stage: int, tensors: Tensors, pieces: Sequence[Path] = ()) -> None:
+        """The stage's files also take in those of the pieces with these prefixes, which are renamed."""
+
+    @abstractmethod
+    def write_piece(self, prefix: Path, tensors: Tensors) -> tuple[Path, dict[str, int]]:
+        """Some of a stage's tensors, each with a `layout`, into files named by the prefix and one suffix.
+
+        Returns the file that holds their `raw` bytes, and where in it each begins.
+        """
 
     @abstractmethod
     def read(self, folder: Path, stage: int) -> dict[str, Any]:
@@ -74,11 +83,20 @@ class TensorCodec(ABC):
     def layout(self, tensor: Any) -> tuple[tuple[int, ...], Any] | None:
         """Its shape and NumPy dtype. None for text, which has no fixed size."""
 
+    def size(self, tensor: Any) -> int:
+        """In bytes. 0 for text."""
+        layout = self.layout(tensor)
+        return math.prod(layout[0]) * np.dtype(layout[1]).itemsize if layout else 0
+
+    def raw(self, tensor: Any) -> Any:
+        """The bytes of one with a `layout`, as a flat array on the host."""
+        return np.asarray(self.on_host(tensor)).ravel().view(np.uint8)
+
     def checksum(self, tensors: Iterable[Any]) -> int:
         total = 0
         for each in tensors:
             if self.layout(each):
-                total = zlib.crc32(np.asarray(self.on_host(each)).ravel().view(np.uint8).data, total)
+                total = zlib.crc32(self.raw(each).data, total)
             else:
                 total = zlib.crc32(repr(self.dumps(each)).encode(), total)
         return total
@@ -104,6 +122,12 @@ class Snapshot(NamedTuple):
     tensors: Tensors
     # The keys of those that must be finite, each with its name for the user.
     learned: Mapping[str, str]
+    # The keys of those that are not expected to change. They still may.
+    frozen: Collection[str] = ()
+
+    def without(self, keys: Collection[str]) -> "Snapshot":
+        tensors = {key: each for key, each in self.tensors.items() if key not in keys}
+        return Snapshot(tensors, {key: name for key, name in self.learned.items() if key not in keys})
 
     def require_finite(self, codec: TensorCodec, step: int) -> None:
         for key, name in self.learned.items():

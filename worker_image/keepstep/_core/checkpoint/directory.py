@@ -13,7 +13,7 @@ from keepstep._core.cluster.standby import resumed_step
 from keepstep._core.settings import Settings
 from keepstep.protocol import names
 from keepstep.protocol.checkpoint_id import CheckpointId
-from keepstep.protocol.folder import DRAFT, NOT_RESUMABLE, AttemptFolder
+from keepstep.protocol.folder import DRAFT, NOT_RESUMABLE, AttemptFolder, is_lasting
 
 
 class Directory:
@@ -109,5 +109,5 @@ class _PodFolder:
             raise
         for path in (draft, *draft.rglob("*")):
             # The agent may run as another user, and must read and then remove all this.
-            path.chmod(0o777 if path.is_dir() else 0o644)
+            path.chmod(0o777 if path.is_dir() else 0o444 if is_lasting(path.stat()) else 0o644)
         draft.rename(final)

@@ -4,7 +4,6 @@ Merely holding on to the tensors would make the next step copy each of them, and
 """
 
 import contextlib
-import math
 import mmap
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -32,7 +31,7 @@ class HostCopy:
         self._training_peak = self._largest_block = 0
 
     def bytes_for(self, tensors: Tensors) -> int:
-        return sum(map(self._bytes_of, _distinct(tensors).values()))
+        return sum(map(self._codec.size, _distinct(tensors).values()))
 
     def take(self, tensors: Tensors) -> dict[str, Any] | None:
         """None where it does not fit. It overwrites the copy before."""
@@ -41,7 +40,7 @@ class HostCopy:
             return None
         arrays, start, distinct = {}, 0, _distinct(tensors)
         for which, tensor in distinct.items():
-            if (layout := self._codec.layout(tensor)) and (size := self._bytes_of(tensor)):
+            if (layout := self._codec.layout(tensor)) and (size := self._codec.size(tensor)):
                 arrays[which] = np.ndarray(*layout, block, start)
                 start += size + -size % ALIGNMENT
         with ThreadPoolExecutor(THREADS, "keepstep-copy") as pool:
@@ -54,10 +53,6 @@ class HostCopy:
     def release(self) -> None:
         """Until the next copy, the kernel takes the pages back whenever it needs them."""
         _advise(self._block, "MADV_FREE")
-
-    def _bytes_of(self, tensor: Any) -> int:
-        layout = self._codec.layout(tensor)
-        return math.prod(layout[0]) * np.dtype(layout[1]).itemsize if layout else 0
 
     def _block_of(self, size: int) -> mmap.mmap | None:
         try:

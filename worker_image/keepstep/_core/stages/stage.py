@@ -269,7 +269,7 @@ class Stage(Generic[B]):
         self.record.optimizer_targets = self.state.optimizer_targets()
         if self._cursor:
             self._cursor.note_last_batch(self._held)
-        return Snapshot(self.state.tensors() | arrays, self.state.learned())
+        return Snapshot(self.state.tensors() | arrays, self.state.learned(), self.state.frozen())
 
     @property
     def _rank(self) -> int:

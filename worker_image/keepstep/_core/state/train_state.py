@@ -4,7 +4,7 @@ The plain values are handled here. A back end adds the objects of its framework.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +56,10 @@ class TrainState(ABC):
     @abstractmethod
     def learned(self) -> dict[str, str]:
         """The labels of those that must be finite. Others, like an attention mask, may not be on purpose."""
+
+    def frozen(self) -> Collection[str]:
+        """The keys of weights that the script does not train, where the framework tells."""
+        return ()
 
     def alike(self) -> Iterable[str]:
         """The keys of tensors that must be the same on all workers."""

@@ -76,6 +76,9 @@ class State(TrainState):
             or (key in weights and (each.trainable or _MOVING_STATISTIC.search(label(key, each))))
         }
 
+    def frozen(self) -> set[str]:
+        return {key for key, each in self.weights().items() if not each.trainable}
+
     def assign_weights(self, keys: Sequence[str], tensors: Tensors) -> None:
         weights = self.weights()
         self._assign({key: weights[key] for key in keys}, tensors)

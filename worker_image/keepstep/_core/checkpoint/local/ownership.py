@@ -18,13 +18,13 @@ TENSORBOARD = "tensorboard"
 # What 0.2.0 wrote or a store held has no list, and is known by these names.
 _CHECKPOINT_FILE = re.compile(
     r"run\.json|history\.jsonl|checkpoint|score\.json|not-resumable|best-step"
-    r"|stage-\d+\.(safetensors|index|data-\d+-of-\d+|(model|script)\.json)"
+    r"|stage-\d+\.((\d+-of-\d+\.)?safetensors|index|data-\d+-of-\d+|(model|script)\.json)"
 )
 _EXPORT_FILE = re.compile(
     r"model\.(keras|safetensors)|"
     r"saved_model/((saved_model|fingerprint|keras_metadata)\.pb|variables/variables\..+|assets/.+)"
 )
-_FIRST_STAGE = ("stage-0.index", "stage-0.data-00000-of-00001", "stage-0.safetensors")
+_FIRST_STAGE = ("stage-0.index", "stage-0.data-*-of-*", "stage-0.safetensors", "stage-0.*-of-*.safetensors")
 
 
 def numbered(folder: Path) -> list[Path]:
@@ -117,7 +117,7 @@ def _usual_files(path: Path) -> re.Pattern[str]:
 
 def _is_unlisted_checkpoint(path: Path) -> bool:
     """It is still recognized with any one file missing or damaged."""
-    if not all(any((path / name).exists() for name in names) for names in (_FIRST_STAGE, (RECORD, HISTORY))):
+    if not all(any(any(path.glob(name)) for name in names) for names in (_FIRST_STAGE, (RECORD, HISTORY))):
         return False
     try:
         stages = json.loads((path / RECORD).read_bytes())["stages"]

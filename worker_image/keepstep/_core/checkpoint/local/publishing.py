@@ -88,7 +88,7 @@ def _merge(draft: Path, final: Path) -> None:
 
 
 def _unshare(file: Path, path: str, donor: Path | None) -> Checksum | None:
-    """A finished stage's files come as hard links, through which one fault would damage every checkpoint.
+    """Files that have not changed come as hard links, through which one fault would damage every checkpoint.
 
     The link gives way to one to the donor's copy, whose checksum is then known, or else to a new copy.
     """
@@ -97,7 +97,9 @@ def _unshare(file: Path, path: str, donor: Path | None) -> Checksum | None:
     with contextlib.suppress(OSError, DamagedError):
         if donor and (checksums := Checksums.read(donor)) and path in checksums.files:
             copy = (donor / path).lstat()
-            if (copy.st_size, copy.st_mtime_ns) == (source.st_size, source.st_mtime_ns):
+            # Within one tick of the file system's clock, a later file may have got the same time.
+            is_older = source.st_mtime_ns < (donor / CHECKSUMS).stat().st_mtime_ns
+            if is_older and (copy.st_size, copy.st_mtime_ns) == (source.st_size, source.st_mtime_ns):
                 os.link(donor / path, own)
                 known = checksums.files[path]
     if not known:
