@@ -3,19 +3,22 @@
 import io
 import tempfile
 import uuid
+from functools import partial
 from pathlib import Path
 
 import pytest
 from minio import Minio
 
 from keepstep.protocol.checkpoint_id import CheckpointId
-from keepstep.protocol.folder import SCORE
+from keepstep.protocol.folder import SCORE, mark_lasting
 from keepstep.protocol.records import Score
 from keepstep_agent.checkpoints.resume import Resumer
 from keepstep_agent.storage import open_store
 from keepstep_agent.storage.catalog import Catalog
 from keepstep_agent.storage.pruning import Retention, prune
+from keepstep_agent.storage.sharing import Sharing
 from keepstep_agent.storage.transfer import commit
+from keepstep_agent.storage.uploader import Turn
 from tests.repeats import repeats
 
 BUCKETS = ("minio", "seaweedfs", "gcs", "azurite")
@@ -52,6 +55,22 @@ class Run:
             (source / name).parent.mkdir(parents=True, exist_ok=True)
             (source / name).write_bytes(content)
         commit(self.store, checkpoint.folder, checkpoint, source, confirm)
+        return checkpoint
+
+    def commit_lasting(self, writer, step, loss=None, last=2, **lasting):
+        """As the agent does it, with files that the library expects to recur."""
+        source, checkpoint = Path(tempfile.mkdtemp(dir=self.folder)), CheckpointId(writer, step)
+        if loss is not None:
+            (source / SCORE).write_text(Score({"loss": str(loss)}, "loss").to_json())
+        (source / "weights").write_text(f"{writer}:{step}")
+        for name, content in lasting.items():
+            (source / name).write_bytes(content)
+            mark_lasting(source / name)
+        turn = Turn(self.store, checkpoint, "pod")
+        assert turn.has_come()
+        share = partial(Sharing(self.store, keeps_several=last > 1).store, checkpoint, source, lambda _: None)
+        commit(self.store, checkpoint.folder, checkpoint, source, share=share)
+        turn.end()
         return checkpoint
 
     def resume(self, attempt, leader=True, checkpointed=False, job="uid", warm_start=None):

@@ -23,8 +23,9 @@ from keepstep_client.status import parse_time
 
 # The claims go last, so that a deletion which is cut off leaves what still passes for a run.
 _FOLDERS = (
-    *(layout.CHECKPOINTS, layout.MODELS, layout.SCORES, layout.PARTS, layout.OUTPUTS, layout.TENSORBOARD),
-    *(layout.STACKS, layout.LOGS, layout.CACHE, layout.CODE, layout.INPUTS, layout.JOBS, layout.WRITERS),
+    *(layout.CHECKPOINTS, layout.FILES, layout.MODELS, layout.SCORES, layout.PARTS, layout.OUTPUTS),
+    *(layout.TENSORBOARD, layout.STACKS, layout.LOGS, layout.CACHE, layout.CODE, layout.INPUTS, layout.JOBS),
+    layout.WRITERS,
 )
 
 
@@ -85,7 +86,7 @@ def summarize(run: Results, existing: Sequence[Json]) -> RunSummary:
         time=datetime.fromtimestamp(latest.time, timezone.utc),
         step=latest.step,
         metrics=_numbers(latest.score or Score()),
-        size=sum(each.size for each in contents.checkpoints.values()),
+        size=contents.size,
         parameters=summary.parameters if record else _parameters_in(run, latest),
     )
 

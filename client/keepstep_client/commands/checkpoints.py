@@ -129,6 +129,7 @@ def prune(
             raise KeepstepError("Nothing was deleted.")
         for checkpoint in unwanted:
             pruning.delete(store, checkpoint)
+        pruning.sweep(store, contents)
         pruning.abort_uploads_before(store, newest)
     print(f"Deleted {len(unwanted)}.")
 

@@ -55,6 +55,28 @@ except SystemExit as caught: sys.exit(caught.code - 2)
     assert values["keepstep_checkpoint_timestamp_seconds", None] == pytest.approx(report.ended_at, abs=30)
 
 
+FROZEN = """
+import time, numpy as np, keepstep, tensorflow as tf
+from keepstep.protocol.folder import AttemptFolder, saved_checkpoints
+run, outbox = keepstep.init(checkpoint_every_steps=1), AttemptFolder.from_environment().outbox
+state = {"backbone": tf.Variable(tf.range(2.0**21), trainable=False), "head": tf.Variable(0.0)}
+for length in (2, %d):
+    for _ in run.steps(length, state=state):
+        state["head"].assign_add(state["backbone"][2])
+        while saved_checkpoints(outbox): time.sleep(0.01)
+print("RESULT", float(state["head"]))
+"""
+
+
+@pytest.mark.slow
+def test_a_frozen_backbone_is_stored_twice_for_all_stages_and_attempts(new_pod, on_volume):
+    for length in (3, 6):
+        code, report = new_pod().launch(sys.executable, "-c", FROZEN % length).ended()
+        assert (code, result_in(report.log_tail), report.warning) == (0, 2 * (2 + length), None)
+    large = [each.path[:25] for each in open_store(on_volume).objects("") if each.size >= 8 << 20]
+    assert large == ["files/000001-000000000001", "files/000001-000000000002"]
+
+
 TRAINS = """
 import json, keras, numpy as np, keepstep
 run = keepstep.init(seed={seed}, checkpoint_every_steps=1)

@@ -83,7 +83,7 @@ def test_pull_overwrites_nothing_and_leaves_nothing_damaged(keepstep, run, tmp_p
     run.tamper(1, 40, "weights", b"cut")
     with pytest.raises(KeepstepError, match="3 bytes instead of 4"):
         keepstep("pull", run.store.url, "out")
-    run.tamper(1, 40, "manifest.json", b'{"format": 2}')
+    run.tamper(1, 40, "manifest.json", b'{"format": 3}')
     with pytest.raises(KeepstepError, match="upgrade Keepstep"):
         keepstep("pull", run.store.url, "out")
     assert [each.name for each in tmp_path.iterdir()] == ["pod"]

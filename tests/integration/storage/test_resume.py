@@ -87,7 +87,7 @@ def test_a_damaged_checkpoint_falls_back_but_never_to_step_zero(run, name, conte
 
 def test_a_newer_format_is_refused_instead_of_passed_over(run):
     run.commit(1, 10)
-    run.tamper(1, 20, "manifest.json", b'{"format": 2}')
+    run.tamper(1, 20, "manifest.json", b'{"format": 3}')
     with pytest.raises(FatalError, match="upgrade Keepstep"):
         run.resume(2)
 

@@ -18,6 +18,7 @@ from keepstep_agent.storage.claims import check_claim
 from keepstep_agent.storage.errors import FatalError, StoreError, TransientError
 from keepstep_agent.storage.files import open_file
 from keepstep_agent.storage.manifest import MIRROR, Manifest
+from keepstep_agent.storage.sharing import Sharing
 from keepstep_agent.storage.store import Store
 from keepstep_agent.storage.uploader import Turn, is_anothers
 
@@ -28,6 +29,7 @@ class Committer:
     def __init__(self, config: Config, status: Status, store: Store, outbox: Outbox) -> None:
         self._config, self._status, self._store, self._outbox = config, status, store, outbox
         self._catalog = Catalog(store, config.objective)
+        self._sharing = Sharing(store, keeps_several=config.keep.last > 1)
         self._slot = str(config.slot)
         self._turn: Turn | None = None
         self._has_aborted_uploads = False
@@ -65,6 +67,7 @@ class Committer:
             progress,
             subfolder=turn.subfolder,
             best_step=self._unconfirmed_best_step(source),
+            share=lambda: self._sharing.store(checkpoint, source, progress),
         )
         turn.end()
         status.record_checkpoint(manifest)

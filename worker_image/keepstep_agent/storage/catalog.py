@@ -30,6 +30,12 @@ class Contents:
         trained = [(each, manifest.score) for each, manifest in self.checkpoints.items() if manifest.score]
         return scores.rank([*trained, *self.evaluations.items()], self.objective)
 
+    @property
+    def size(self) -> int:
+        """Of all checkpoints, with each shared file counted once."""
+        files = ((name, file) for name, each in self.checkpoints.items() for file in each.files)
+        return sum({file.shared or (name, file.path): file.size for name, file in files}.values())
+
     def up_to(self, last: CheckpointId) -> "Contents":
         """Without what later jobs have added. Raises `LookupError` if `last` is gone: none may stand in."""
         if last not in self.checkpoints and last not in self.unreadable:
@@ -70,9 +76,9 @@ def list_checkpoints(store: Store, folder: str = layout.CHECKPOINTS) -> list[Che
 class Catalog:
     """Manifests and scores never change, so each is fetched once."""
 
-    def __init__(self, store: Store, objective: Score | None = None) -> None:
+    def __init__(self, store: Store, objective: Score | None = None, known: Contents | None = None) -> None:
         self._store, self._objective = store, objective
-        self._known = Contents()
+        self._known = known or Contents()
 
     def read(self) -> Contents:
         contents = Contents(objective=self._objective)

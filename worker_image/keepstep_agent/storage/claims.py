@@ -47,6 +47,12 @@ def all_claims(store: Store) -> list[Claim]:
     return list(_read(store, _numbers(store, "json")))[::-1]
 
 
+def was_passed_over(store: Store, checkpoint: CheckpointId) -> bool:
+    """Whether a later attempt has begun from an earlier point."""
+    later = [each for each in _numbers(store, "json") if each > checkpoint.writer]
+    return any(each.resume is None or each.resume < checkpoint for each in _read(store, later))
+
+
 def highest_writer(store: Store) -> int:
     return max(_numbers(store, "json"), default=0)
 

@@ -1,8 +1,12 @@
 """The folders of a run. `CheckpointId.folder` names a checkpoint's."""
 
+import re
+
 from keepstep.protocol.checkpoint_id import CheckpointId
 
 CHECKPOINTS = "checkpoints"
+# What several checkpoints have in common.
+FILES = "files"
 MODELS = "models"
 LOGS = "logs"
 # What the pods of a plain script hand to their leader. An attempt that has ended leaves an empty mark.
@@ -26,6 +30,16 @@ SHARED = "_shared"
 
 def score_path(checkpoint: CheckpointId) -> str:
     return f"{SCORES}/{checkpoint}.json"
+
+
+def shared_file_path(brought_by: CheckpointId, sha256: str) -> str:
+    return f"{FILES}/{brought_by}.{sha256}"
+
+
+def bringer_of(path: str) -> CheckpointId | None:
+    """None for anything but the path of a shared file."""
+    match = re.fullmatch(rf"{FILES}/([0-9-]+)\.[0-9a-f]{{64}}", path)
+    return match and CheckpointId.parse(match[1])
 
 
 def logs_folder(job_uid: str) -> str:

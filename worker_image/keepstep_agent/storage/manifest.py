@@ -9,9 +9,11 @@ from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.records import Score
 from keepstep_agent.storage.errors import NewerFormatError, UnsoundError
 from keepstep_agent.storage.files import list_files
+from keepstep_agent.storage.layout import bringer_of
 from keepstep_agent.storage.scores import parse_score
 
-FORMAT = 1
+# Only a manifest with shared files has format 2, so that 0.2.0 opens all others.
+FORMAT = 2
 NAME = "manifest.json"
 # The subfolder for what a script without the library wrote, which may have any names.
 MIRROR = "mirror"
@@ -24,6 +26,8 @@ class File:
     sha256: str
     # Only in MIRROR, since scripts pick their newest file by it.
     mtime: float | None = None
+    # Its object's path within the run, if that is not in the checkpoint's folder.
+    shared: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,10 @@ class Manifest:
     def mirrored(self) -> bool:
         return any(file.path.startswith(f"{MIRROR}/") for file in self.files)
 
+    @property
+    def shared(self) -> set[str]:
+        return {file.shared for file in self.files if file.shared}
+
     def folder_of_files(self, folder: str) -> str:
         return f"{folder}/{self.subfolder}" if self.subfolder else folder
 
@@ -60,7 +68,7 @@ class Manifest:
 
     def encode(self) -> bytes:
         fields = asdict(self, dict_factory=lambda items: {k: v for k, v in items if v is not None})
-        return json.dumps({"format": FORMAT, **fields}, indent=1).encode()
+        return json.dumps({"format": FORMAT if self.shared else 1, **fields}, indent=1).encode()
 
     @classmethod
     def decode(cls, content: bytes) -> "Manifest":
@@ -86,9 +94,12 @@ class Manifest:
         for path in (*(file.path for file in manifest.files), *filter(None, [manifest.subfolder])):
             if "\0" in path or {"", ".", ".."} & set(path.split("/")):
                 raise UnsoundError(f"its manifest names {path!r}, which is outside the checkpoint")
+        if strays := [path for path in manifest.shared if not bringer_of(path)]:
+            raise UnsoundError(f"its manifest names {min(strays)!r}, which is no shared file")
         return manifest
 
 
 def _file(fields: dict[str, Any]) -> File:
     mtime = float(fields["mtime"]) if "mtime" in fields else None
-    return File(str(fields["path"]), int(fields["size"]), str(fields["sha256"]), mtime)
+    shared = str(fields["shared"]) if "shared" in fields else None
+    return File(str(fields["path"]), int(fields["size"]), str(fields["sha256"]), mtime, shared)

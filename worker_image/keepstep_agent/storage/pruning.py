@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep_agent.storage import manifest
-from keepstep_agent.storage.catalog import Contents
+from keepstep_agent.storage.catalog import Catalog, Contents
 from keepstep_agent.storage.claims import is_fenced_off
 from keepstep_agent.storage.errors import LockedError, StoreError
-from keepstep_agent.storage.layout import CHECKPOINTS, score_path
+from keepstep_agent.storage.layout import CHECKPOINTS, FILES, bringer_of, score_path
 from keepstep_agent.storage.store import Store
 
 
@@ -56,12 +56,29 @@ def prune(store: Store, contents: Contents, keep: Retention, committed: Checkpoi
     if unwanted and not is_fenced_off(store, committed.writer):
         for checkpoint in unwanted:
             delete(store, checkpoint)
+        sweep(store, contents)
 
 
 def delete(store: Store, checkpoint: CheckpointId) -> None:
     remove_for_certain(store, f"{checkpoint.folder}/{manifest.NAME}")
     store.remove(score_path(checkpoint))
     store.remove_folder(checkpoint.folder)
+
+
+def sweep(store: Store, known: Contents) -> None:
+    """Deletes the shared files that no checkpoint has, or can come to have. `known` saves reading manifests.
+
+    A commit shows its folder first, and only then uploads such files or takes them from earlier manifests.
+    So the folders are listed after the files, and one without a readable manifest may need any up to its own.
+    """
+    if not (paths := [each.path for each in store.objects(FILES)]):
+        return
+    contents = Catalog(store, known=known).read()
+    named = set().union(*(each.shared for each in contents.checkpoints.values()))
+    in_doubt = [*contents.uncommitted, *contents.unreadable]
+    for path in paths:
+        if path not in named and (bringer := bringer_of(path)) and all(each < bringer for each in in_doubt):
+            store.remove(path)
 
 
 def remove_for_certain(store: Store, path: str) -> None:
@@ -85,9 +102,9 @@ def warning_of(error: StoreError) -> str:
 def abort_uploads_before(store: Store, committed: CheckpointId) -> None:
     def abandoned(path: str) -> bool:
         kind, _, rest = path.partition("/")
-        name = CheckpointId.parse(rest.partition("/")[0])
+        name = bringer_of(path) or CheckpointId.parse(rest.partition("/")[0])
         return name is not None and (
-            name < committed if kind == CHECKPOINTS else name.writer < committed.writer
+            name < committed if kind in (CHECKPOINTS, FILES) else name.writer < committed.writer
         )
 
     store.abort_uploads(abandoned)

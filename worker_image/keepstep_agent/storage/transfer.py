@@ -5,6 +5,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -56,10 +57,11 @@ def commit(
     *,
     subfolder: str | None = None,
     best_step: int | None = None,
+    share: Callable[[], list[File]] = list,
 ) -> Manifest:
     """Files first, then the manifest, unless `confirm` raises between the two.
 
-    Calling it again, as after a crash, overwrites nothing committed.
+    Calling it again, as after a crash, overwrites nothing committed. `share` stores some files elsewhere.
     """
     if existing := read_manifest(store, folder):
         return existing
@@ -67,7 +69,8 @@ def commit(
     if manifests.NAME in paths:
         raise OSError(f"{source / manifests.NAME} has the name that the manifest needs")
     into = f"{folder}/{subfolder}" if subfolder else folder
-    files = [upload(store, into, source, path, progress) for path in paths]
+    shared = {each.path: each for each in share()}
+    files = [shared.get(path) or upload(store, into, source, path, progress) for path in paths]
     confirm()
     now, score = round(time.time(), 3), read_score(source, SCORE)
     manifest = Manifest(name.writer, name.step, now, resumable(source), files, score, subfolder, best_step)
@@ -79,19 +82,26 @@ def commit(
 
 
 def upload(store: Store, folder: str, source: Path, path: str, progress: Progress = lambda _: None) -> File:
+    return upload_as(store, f"{folder}/{path}", source, path, progress)
+
+
+def upload_as(store: Store, target: str, source: Path, path: str, progress: Progress) -> File:
     with open_file(source, path) as opened:
         about = os.fstat(opened.fileno())
         reader = _HashingReader(opened, progress)
         try:
-            store.upload(f"{folder}/{path}", cast(BinaryIO, reader), about.st_size)
+            store.upload(target, cast(BinaryIO, reader), about.st_size)
         except LockedError:
             # An earlier try has stored it, in a bucket that lets nothing be replaced.
-            while reader.read(CHUNK_BYTES):
-                pass
-            if _sha256(store.stream(f"{folder}/{path}")) != reader.digest.hexdigest():
+            if _sha256(store.stream(target)) != reader.finish():
                 raise
     mtime = about.st_mtime if path.startswith(f"{manifests.MIRROR}/") else None
     return File(path, about.st_size, reader.digest.hexdigest(), mtime)
+
+
+def sha256_of(source: Path, path: str, progress: Progress) -> str:
+    with open_file(source, path) as opened:
+        return _HashingReader(opened, progress).finish()
 
 
 def restore(
@@ -102,9 +112,16 @@ def restore(
     for leftover in (draft, target):
         shutil.rmtree(leftover, ignore_errors=True)
     draft.mkdir()
+    # Stages with one frozen backbone have the same object.
+    fetched: dict[File, Path] = {}
     try:
         for file in manifest.files:
             (draft / file.path).parent.mkdir(parents=True, exist_ok=True)
+            if file.shared and (twin := fetched.get(replace(file, path=""))):
+                shutil.copyfile(twin, draft / file.path)
+                progress(file.size)
+                continue
+            fetched[replace(file, path="")] = draft / file.path
             with (draft / file.path).open("wb") as output:
                 write(output, _verified(store, manifest.folder_of_files(folder), file, progress))
             if file.mtime is not None:
@@ -128,18 +145,19 @@ def verify(store: Store, folder: str, manifest: Manifest, progress: Progress = l
 def _verified(store: Store, folder: str, file: File, progress: Progress) -> Iterator[bytes]:
     """The file's content, and then an error if that was not what the manifest says."""
     digest, size = hashlib.sha256(), 0
+    name = f"{file.path} (stored as {file.shared})" if file.shared else file.path
     try:
-        for chunk in store.stream(f"{folder}/{file.path}"):
+        for chunk in store.stream(file.shared or f"{folder}/{file.path}"):
             digest.update(chunk)
             size += len(chunk)
             progress(len(chunk))
             yield chunk
     except MissingError:
-        raise UnsoundError(f"{file.path} is missing") from None
+        raise UnsoundError(f"{name} is missing") from None
     if size != file.size:
-        raise UnsoundError(f"{file.path} has {size} bytes instead of {file.size}")
+        raise UnsoundError(f"{name} has {size} bytes instead of {file.size}")
     if digest.hexdigest() != file.sha256:
-        raise UnsoundError(f"{file.path} does not match its checksum")
+        raise UnsoundError(f"{name} does not match its checksum")
 
 
 def _sha256(chunks: Iterator[bytes]) -> str:
@@ -159,3 +177,9 @@ class _HashingReader:
         self.digest.update(chunk)
         self._progress(len(chunk))
         return chunk
+
+    def finish(self) -> str:
+        """Reads what is left, and returns the digest."""
+        while self.read(CHUNK_BYTES):
+            pass
+        return self.digest.hexdigest()
