@@ -5,7 +5,7 @@ from bench.elastic.cases import JOIN, SHRINK, SHRINK_KILL
 from bench.elastic.replay import SPOT_REPLAY
 from bench.library.fit import FIT_CNN, FIT_MLP, SHARDS_CNN, SHARDS_MLP
 from bench.library.loading import LOAD_BATCHES, LOAD_EXAMPLES
-from bench.library.save import SAVE, SAVE_WAITING
+from bench.library.save import SAVE, SAVE_FROZEN, SAVE_WAITING
 from bench.library.transfer import TRANSFER
 from bench.operator_scale.cases import GROWTH, LARGE_JOB, MANY_JOBS
 from bench.page.cases import PAGE_CURVES, PAGE_JOBS
@@ -34,6 +34,7 @@ CASES: dict[str, Case] = {
         TORCH_KILLS,
         SAVE,
         SAVE_WAITING,
+        SAVE_FROZEN,
         TRANSFER,
         FIT_MLP,
         FIT_CNN,

@@ -13,7 +13,7 @@ from keepstep.protocol.folder import AttemptFolder, write_record
 from keepstep.protocol.records import StoreState
 
 PEER = "Checkpoint.write"
-# Eight layers of this width are 403 MB with Adam's moments.
+# Eight layers of this width are 403 MB with Adam's moments, and so are 24 frozen ones.
 WIDTH = 2048
 
 
@@ -38,4 +38,7 @@ _TARGETS = [Target("lost, s", "at most", 0.25, PEER)]
 SAVE = Case("save", "One 400 MB checkpoint, while steps use every core", partial(_prepare, "cpu"), _TARGETS)
 SAVE_WAITING = Case(
     "save-waiting", "One 400 MB checkpoint, while steps mostly wait", partial(_prepare, "waiting"), _TARGETS
+)
+SAVE_FROZEN = Case(
+    "save-frozen", "One checkpoint with a frozen backbone of 400 MB", partial(_prepare, "frozen"), _TARGETS
 )

@@ -19,16 +19,22 @@ WAIT_SECONDS = 0.05
 
 side, kind, folder, width = sys.argv[1], sys.argv[2], Path(sys.argv[3]), int(sys.argv[4])
 run = keepstep.init(checkpoint_every_steps=PERIOD) if side == "keepstep" else None
-model = keras.Sequential([keras.Input((width,)), *(keras.layers.Dense(width, "tanh") for _ in range(8))])
+if kind == "frozen":
+    layers = [keras.layers.Dense(width, "tanh", trainable=False) for _ in range(24)]
+    layers.append(keras.layers.Dense(width // 16))
+else:
+    layers = [keras.layers.Dense(width, "tanh") for _ in range(8)]
+model = keras.Sequential([keras.Input((width,)), *layers])
 optimizer = keras.optimizers.Adam(1e-5)
 optimizer.build(model.trainable_weights)
 x, nudge = tf.random.normal([8, width]), tf.fill([width, width], 1e-9)
+y = x[:, : layers[-1].units]
 
 
 @tf.function(autograph=False)  # type: ignore[untyped-decorator]
 def train() -> None:
     with tf.GradientTape() as tape:
-        loss = tf.reduce_mean((model(x) - x) ** 2)
+        loss = tf.reduce_mean((model(x) - y) ** 2)
     optimizer.apply(tape.gradient(loss, model.trainable_weights))
 
 
@@ -52,11 +58,11 @@ def seconds_of(count: int) -> float:
     began = time.perf_counter()
     for _ in range(count):
         next(steps)
-        if kind == "cpu":
-            train()
-        else:
+        if kind == "waiting":
             touch()
             time.sleep(WAIT_SECONDS)
+        else:
+            train()
     return time.perf_counter() - began
 
 
@@ -64,11 +70,14 @@ steps = run.steps(TOTAL, state={"model": model, "optimizer": optimizer}) if run 
 while sys.stdin.readline():
     step = next(step for step, _ in steps if (step + 1 + WARM_STEPS + CALM_STEPS) % PERIOD == 0)
     saved = folder / str(step + 1 + WARM_STEPS + CALM_STEPS)
+    since = time.time()
     seconds_of(WARM_STEPS)
     calm = seconds_of(CALM_STEPS) / CALM_STEPS
     held_up = lost = seconds_of(1) - calm
     while not saved.exists():
         lost += seconds_of(1) - calm
     lost += seconds_of(STEPS_AFTER) - STEPS_AFTER * calm
+    written = sum(about.st_size for each in saved.iterdir() if (about := each.stat()).st_mtime > since)
     shutil.rmtree(saved)
-    print(json.dumps({"lost, s": lost, "of that at once, s": held_up, "step, s": calm}), flush=True)
+    figures = {"lost, s": lost, "of that at once, s": held_up, "step, s": calm, "written, MB": written / 1e6}
+    print(json.dumps(figures), flush=True)

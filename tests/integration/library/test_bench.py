@@ -25,6 +25,7 @@ def downloads():
     [
         "save",
         "save-waiting",
+        "save-frozen",
         "transfer",
         "fit-mlp",
         "fit-cnn",
