@@ -23,7 +23,7 @@ from keepstep_agent.storage.sharing import Sharing
 from keepstep_client.checkpoints import runs
 from keepstep_client.checkpoints.results import Results
 from keepstep_client.commands.checkpoints import app
-from tests.runs import Run, in_buckets, on_every_store
+from tests.runs import Run, in_buckets
 
 on_a_volume = in_buckets("volume")
 
@@ -84,7 +84,7 @@ def at_each_call(tmp_path, event):
             return
 
 
-@on_every_store
+@in_buckets("minio", "gcs", "volume", repeated=["seaweedfs", "azurite"])
 def test_a_file_is_uploaded_twice_for_all_attempts_and_goes_with_its_last_checkpoint(run):
     run.resume(1)
     run.commit_lasting(1, 1, loss=0, backbone=b"frozen")
