@@ -139,7 +139,8 @@ def _cut(snapshot: Snapshot, codec: TensorCodec) -> Iterator[Piece]:
             kind = keys[0] in snapshot.frozen, keys[0].partition("/")[0], size >= LARGE_BYTES
             kinds.setdefault(kind, []).append((member, size))
     for (is_frozen, *_), sized in kinds.items():
-        members, filled = [], 0
+        members: list[Member] = []
+        filled = 0
         for member, size in sized:
             if filled >= LEAST_BYTES and filled + size > MOST_BYTES:
                 yield Piece(tuple(members), is_frozen)
