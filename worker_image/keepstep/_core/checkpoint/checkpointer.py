@@ -56,6 +56,7 @@ class Checkpointer:
     def begin_attempt(self) -> None:
         run = self._record
         self.schedule, self.saved_step = Schedule(self._options, run.step, self.background), run.step
+        self._history_files.forget()  # a restore may have taken entries back
         # So many entries of the history are the same on all workers. One that has lived on has its own.
         self._shared = 0 if run.shards else len(run.history)
 
@@ -148,6 +149,10 @@ class HistoryFiles:
         self._folder = folder
         # How many entries each file has.
         self._files: dict[Path, int] = {}
+
+    def forget(self) -> None:
+        while self._files:
+            self._files.popitem()[0].unlink()
 
     def add_to(self, checkpoint: Path, history: Sequence[str]) -> None:
         free = [file for file in self._files if file.stat().st_nlink == 1]

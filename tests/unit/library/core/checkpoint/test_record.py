@@ -47,3 +47,17 @@ def test_each_checkpoint_has_its_own_history_though_few_entries_are_written_twic
     for step in (50, 98, 99):
         assert (tmp_path / f"{step}/history.jsonl").read_text().split() == list(map(str, range(step + 1)))
     assert history.taken < 5 * len(history)
+
+
+def test_a_history_that_a_restore_has_shortened_is_stored_as_it_is(restart, tmp_path):
+    session = restart()
+    list(session.loop.steps(1, {"v": np.zeros(1)}))
+    record, entry = session.stages.record, '{{"stage": 0, "step": 1, "metrics": {{"loss": {}}}}}'.format
+    for losses in ([1, 2], [1], [1, 3]) * 3:
+        record.history[:], record.stages[0].step = map(entry, losses), record.step + 1
+        session.checkpointer.begin_attempt()
+        session.checkpointer.save(session.stages.current.result)
+        *older, latest = saved_checkpoints(tmp_path)
+        assert RunRecord.read(latest).history == record.history
+        for each in older:
+            shutil.rmtree(each)

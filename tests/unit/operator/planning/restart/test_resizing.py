@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from keepstep.protocol.names import KUEUE_QUEUE_LABEL
+from keepstep.protocol.records import Report
 from keepstep.protocol.slot import Slot
 from keepstep_operator.manifests.naming import spec_hash
 from keepstep_operator.planning.observed.pods import read_pod
@@ -109,6 +110,20 @@ def test_a_kill_is_free_until_it_keeps_coming_at_one_step():
             world.train()
     world.says(world.pod(3), **PEER_LOST)
     assert (world.status.restarts_by_cause, world.status.failures) == ({"Killed": 2, "Error": 1}, 1)
+
+
+def test_a_survivor_that_stops_to_start_its_script_again_is_free_once():
+    world = full(fewest=1)
+    world.evict(3)
+    world.follow_restart()
+    for failures in (0, 1):
+        started = Report(attempt=world.status.attempt, activity="Starting", can_wait=True, stored=True)
+        world.reports |= dict.fromkeys(world.status.kept_pods, started)
+        world.says(world.pod(0), outcome="Stopped", activity="Stopped", pending_exit_code=75)
+        world.says(world.pod(1), world.pod(2), **PEER_LOST)
+        assert world.status.failures == failures
+        world.follow_restart()
+    assert world.status.restarts_by_cause == {"Evicted": 1, "Resized": 1, "PeerLost": 1}
 
 
 def test_it_grows_only_for_a_newcomer_that_is_warm_and_puts_it_last():
