@@ -3,7 +3,7 @@
 from bench.case import Case
 from bench.elastic.cases import JOIN, SHRINK, SHRINK_KILL
 from bench.elastic.replay import SPOT_REPLAY
-from bench.library.fit import FIT_CNN, FIT_MLP, SHARDS_CNN, SHARDS_MLP
+from bench.library.fit import EMBEDDINGS, FIT_CNN, FIT_MLP, SHARDS_CNN, SHARDS_MLP
 from bench.library.loading import LOAD_BATCHES, LOAD_EXAMPLES
 from bench.library.save import SAVE, SAVE_WAITING
 from bench.library.transfer import TRANSFER
@@ -37,6 +37,7 @@ CASES: dict[str, Case] = {
         TRANSFER,
         FIT_MLP,
         FIT_CNN,
+        *EMBEDDINGS,
         LOAD_BATCHES,
         LOAD_EXAMPLES,
         MANY_JOBS,

@@ -12,10 +12,10 @@ from bench.library.workers import measuring
 from keepstep.protocol import names
 
 DEFAULT, TUNED = "tf_keras", "tf_keras tuned"
-UNSHARDED, FOUR_SHARDS = "no shards", "4 shards a worker"
+UNSHARDED, SHARDED, FOUR_SHARDS = "no shards", "with shards", "4 shards a worker"
 WORKERS = 2
 RATE = "steps/s"
-STEPS_PER_EPOCH = {"mlp": 150, "cnn": 50}
+STEPS_PER_EPOCH = {"mlp": 150, "cnn": 50, "embedding-sgd": 20, "embedding-adagrad": 50, "embedding-adam": 5}
 STEPS_PER_EXECUTION = 50
 
 
@@ -27,6 +27,7 @@ class Side(NamedTuple):
 
 AGAINST_TF_KERAS = {OURS: Side(), DEFAULT: Side("tf_keras"), TUNED: Side("tf_keras", STEPS_PER_EXECUTION)}
 BY_SHARDS = {OURS: Side(shards=WORKERS), FOUR_SHARDS: Side(shards=4 * WORKERS), UNSHARDED: Side()}
+WITH_A_TABLE = {OURS: Side(), SHARDED: Side(shards=WORKERS), DEFAULT: Side("tf_keras")}
 
 
 @contextmanager
@@ -65,3 +66,12 @@ SHARDS_MLP, SHARDS_CNN = (
     )
     for model in ("mlp", "cnn")
 )
+EMBEDDINGS = [
+    Case(
+        f"embedding-{optimizer.lower()}",
+        f"fit on two workers, an embedding of a million rows with {optimizer}",
+        partial(_prepare, f"embedding-{optimizer.lower()}", WITH_A_TABLE),
+        [Target(RATE, "at least", 1.0, DEFAULT, side) for side in (OURS, SHARDED)],
+    )
+    for optimizer in ("SGD", "Adagrad", "Adam")
+]

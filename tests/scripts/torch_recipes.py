@@ -194,7 +194,9 @@ def buffers():
 
 def sparse_embedding():
     model = nn.Sequential(nn.Embedding(53, 1, sparse=True)).to(run.device)
-    return regression((torch.arange(53), Y), model, torch.optim.SparseAdam(model.parameters()), batch_size=7)
+    return regression(
+        (torch.arange(53) % 9, Y), model, torch.optim.SparseAdam(model.parameters()), batch_size=7
+    )
 
 
 def adversarial():

@@ -427,3 +427,23 @@ def test_a_warm_start_takes_the_layers_that_match_by_name(restart, tmp_path):
     assert [
         torch.equal(*x) for x in ((model.body[0].weight, source.body[0].weight), (model.head.weight, head))
     ] == [True] * 2
+
+
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_a_sparse_embedding_gets_the_rows_that_were_looked_up(restart, is_tied):
+    """`SparseAdam` moves each of them, also one whose gradient is zero."""
+    run, words = restart(shards=5), torch.tensor([3, 7, 3, 0])
+    model = nn.ModuleList(nn.Embedding(9, 2, sparse=True) for _ in range(2)).to(run.device)
+    plain = copy.deepcopy(model)
+
+    def loss_of(table, words):
+        return (table(words) * words[:, None]).mean() + (table.weight.sum() if is_tied else 0)
+
+    loss_of(plain[0], words.to(run.device)).backward()
+    for _, batch in run.steps(1, data=words, batch_size=4, state={"model": model}):
+        run.backward(lambda shard: loss_of(model[0], shard), batch)
+        found, unused = (each.weight.grad for each in model)
+        model.zero_grad()
+    assert (found.is_sparse, unused) == (not is_tied, None)
+    assert is_tied or found.indices().tolist() == [[0, 3, 7]]
+    torch.testing.assert_close(found.to_dense(), plain[0].weight.grad.to_dense())

@@ -4,6 +4,7 @@ import socket
 import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from keepstep._backends.common.collective import MeshCollective
 from keepstep._backends.common.mesh import Mesh, PeerLostError
 from keepstep._core.cluster.collective import Collective, StepClock
 from keepstep._core.cluster.membership import Membership
+from keepstep._core.cluster.rows import Rows
 from keepstep._core.cluster.tree import TreeSum
 from tests.isolation import isolated  # noqa: F401
 from tests.waiting import eventually
@@ -169,3 +171,24 @@ def test_the_sum_has_the_bits_of_one_worker(group, shards, size):
         return [[(x.shape, x.tobytes()) for x in each] for each in sums]
 
     assert at_once(total, group(size)) == [total(Mesh())] * size
+
+
+@pytest.mark.parametrize(("shards", "size"), [(2, 2), (7, 3), (8, 5)])
+def test_rows_sum_to_the_bits_of_whole_arrays_and_stay_rows_unless_a_shard_has_more(group, shards, size):
+    rng = np.random.default_rng(0)
+
+    def rows(count):
+        values = rng.choice([-0.0, 1.0], (count, 3)) * rng.random((count, 3))
+        return Rows(rng.permutation(9)[:count], values.astype("f4"), 12)
+
+    terms = [[rows(shard), rng.normal(size=2), rows(5), rows(9)] for shard in range(shards)]
+    terms[-1][2] = np.asarray(terms[-1][2])
+
+    def total(mesh, convert=lambda each: each):
+        collective, tree = collective_on(mesh, shards), TreeSum(shards)
+        for shard in collective.held:
+            tree.add(range(shard, shard + 1), list(map(convert, deepcopy(terms[shard]))))
+        sums = collective.total_with_rows(tree)
+        return [isinstance(each, Rows) for each in sums], [np.asarray(each).tobytes() for each in sums]
+
+    assert at_once(total, group(size)) == [([True, False, False, True], total(Mesh(), np.asarray)[1])] * size

@@ -8,6 +8,7 @@ import numpy as np
 
 from keepstep._backends.common.mesh import LOST, Mesh, PeerLostError
 from keepstep._core.cluster.collective import Collective, StepClock
+from keepstep._core.cluster.rows import Rows
 from keepstep._core.cluster.tree import Term, TreeSum, part_of
 from keepstep._core.settings import Settings
 
@@ -55,6 +56,37 @@ class MeshCollective(Collective):
         terms = [[np.asarray(on_host(each), order="C") for each in term] for _, term in own.subtrees]
         with self.clock.waiting():
             return self._total(own, terms)
+
+    def total_with_rows(self, own: TreeSum) -> Term:
+        """As `total`, where any worker's terms may hold `Rows`. What all shards have as such stays so."""
+        if self.size == 1:
+            return own.subtrees[0][1]
+        held, like = own.held_by_each(self.size), own.subtrees[0][1]
+        counts = np.zeros((max(held), len(like)), np.int64)
+        for place, (_, term) in enumerate(own.subtrees):
+            counts[place] = [len(each.indices) if isinstance(each, Rows) else -1 for each in term]
+        with self.clock.waiting():
+            counts = self.group.all_gather(counts)
+            are_rows = (counts >= 0).all(axis=(0, 1))
+            sparse = own.converted(lambda term: list(compress(term, are_rows)))
+            rows = iter(self._total_of_rows(sparse, counts[..., are_rows]) if are_rows.any() else ())
+        dense = own.converted(lambda term: list(compress(term, ~are_rows)))
+        arrays = iter(() if are_rows.all() else self.total(dense))
+        return [next(rows if each else arrays) for each in are_rows]
+
+    def _total_of_rows(self, tree: TreeSum, counts: Any) -> Term:
+        """Every worker gets all subtrees. `counts` has their rows, by worker, subtree and place."""
+        rank, own = self.group.rank, [term for _, term in tree.subtrees]
+        by_rank = [
+            own if each == rank else [list(map(Rows.room_for, own[0], x)) for x in counts[each, :held]]
+            for each, held in enumerate(tree.held_by_each(self.size))
+        ]
+
+        def arrays_of(worker: int) -> list[Any]:
+            return [x for term in by_rank[worker] for rows in term for x in (rows.indices, rows.values)]
+
+        self.group.swap(lambda _: arrays_of(rank), arrays_of)
+        return tree.finish(by_rank)
 
     def _total(self, tree: TreeSum, terms: list[list[Any]]) -> Term:
         """Nothing is packed: slices go from the terms straight into the sockets."""

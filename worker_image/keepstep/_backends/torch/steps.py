@@ -8,6 +8,7 @@ import torch
 
 from keepstep._backends.common import nests
 from keepstep._backends.common.steps import Steps
+from keepstep._backends.torch import tables
 from keepstep._backends.torch.buffers import Buffers
 from keepstep._backends.torch.collective import TorchCollective
 from keepstep._backends.torch.flat import Flat
@@ -72,12 +73,16 @@ class TorchSteps(Steps):
         """If it loses a peer, it has changed nothing."""
         if self._generation != self._collective.generation:  # a newcomer knows nothing of the larger buffers
             self._generation, self._buffers = self._collective.generation, Buffers(self._state.modules)
+            self._embeddings = tables.embeddings_in(self._state.modules)
             _refuse_synchronized(self._state)
-        parameters = [each for each in self._state.parameters if each.requires_grad]
-        earlier, flat = _take_gradients(parameters), Flat(parameters)
+        of_tables = {id(each.weight) for each in self._embeddings if each.sparse}
+        trained = [each for each in self._state.parameters if each.requires_grad]
+        dense, sparse = ([x for x in trained if (id(x) in of_tables) == wanted] for wanted in (False, True))
+        parameters = dense + sparse
+        earlier, flat = _take_gradients(parameters), Flat(dense)
         try:
             while True:
-                tree, result, gradients = self._add_up(differentiate, batch, parameters, flat)
+                tree, rows, result, gradients = self._add_up(differentiate, batch, dense, sparse, flat)
                 found, changed, numbers, *vectors = self._collective.sum(tree)
                 if not (keys := self._buffers.include(changed.tolist())):
                     break
@@ -85,12 +90,14 @@ class TorchSteps(Steps):
                     f"loss_of changes the buffer {keys[0]}, which becomes the mean of the shards' values."
                 )
                 self._notes.add(Topic.MODEL, "buffers", message)
+            totals = self._collective.total_with_rows(rows) if sparse else []
         finally:
             for each, gradient in zip(parameters, earlier, strict=True):
                 each.grad = gradient
         with torch.no_grad():
             self._buffers.add(vectors[len(flat) :])
             flat.copy(vectors[: len(flat)], gradients)
+            gradients += map(tables.as_gradient, sparse, totals)
             _add_gradients(parameters, gradients, found.tolist())
         if not found.any():
             raise ValueError("The loss depends on no parameter in state. Is the model there, and not frozen?")
@@ -98,9 +105,18 @@ class TorchSteps(Steps):
         return nests.mapped(lambda each: next(means).to(each.dtype), result)
 
     def _add_up(
-        self, differentiate: Callable[[Shard], Any], batch: Any, parameters: list[Any], flat: Flat
-    ) -> tuple[TreeSum, Any, list[Any]]:
-        """This worker's shards. Also returns the last one's result and gradients, for their form."""
+        self,
+        differentiate: Callable[[Shard], Any],
+        batch: Any,
+        dense: list[Any],
+        sparse: list[Any],
+        flat: Flat,
+    ) -> tuple[TreeSum, TreeSum, Any, list[Any]]:
+        """This worker's shards, with the sparse gradients apart.
+
+        Also returns the last shard's result and dense gradients, for their form.
+        """
+        rows = TreeSum(self._collective.parts)
         tree, gradients = TreeSum(self._collective.parts, in_place=True), list[Any]()
         with torch.no_grad():
             self._buffers.begin()
@@ -108,9 +124,11 @@ class TorchSteps(Steps):
             gradients.clear()  # before the next ones take their memory
             result = differentiate(shard)
             with torch.no_grad():
-                own = _take_gradients(parameters)
+                own = _take_gradients(dense + sparse)
                 found = np.array([[x is not None, x is not None and x.is_sparse] for x in own], np.float32)
-                gradients = list(map(_dense, parameters, own))
+                gradients = list(map(_dense, dense, own))
+                own = own[len(dense) :] if shard.weight else [None] * len(sparse)
+                rows.add(shard.covered, list(map(tables.as_term, sparse, own)))
                 del own
                 added = self._buffers.take_back(shard.weight)
                 changed = self._buffers.undo_surprises(is_last=shard.number == self._collective.held[-1])
@@ -121,7 +139,7 @@ class TorchSteps(Steps):
                 term = term if shard.weight else list(map(torch.zeros_like, term))
                 tree.add(shard.covered, [found.reshape(-1, 2) * bool(shard.weight), changed, *term])
                 del vectors, term
-        return tree, result, gradients
+        return tree, rows, result, gradients
 
     def _on_device(self, data: Any) -> Any:
         """A copy, so that the script may change it in place."""
@@ -164,7 +182,7 @@ def _add_gradients(parameters: Sequence[Any], gradients: Sequence[Any], found: S
     """A parameter that no shard has used gets none, so that its optimizer passes it over as usual."""
     for each, gradient, (is_used, is_sparse) in zip(parameters, gradients, found, strict=True):
         if is_used:
-            gradient = gradient.to_sparse(1) if is_sparse else gradient
+            gradient = gradient.to_sparse(1) if is_sparse and not gradient.is_sparse else gradient
             each.grad = gradient if each.grad is None else each.grad + gradient
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-# One shard's part of the sum, as arrays. All shards have the same shapes and types.
+# One shard's part of the sum, as arrays or `Rows`. All shards have the same shapes and types.
 Term = Sequence[Any]
 
 

@@ -138,7 +138,8 @@ class InStep:
         self._one = one
         if self.length > 1:
             self.runs_python = not self.is_pure_graph()
-            self._gathers_rows = bool(self._step.gathered) or "CollectiveGatherV2" in self._kinds
+            gathers = bool(self._step.gathered) or self._step.gradients.has_rows
+            self._gathers_rows = gathers or "CollectiveGatherV2" in self._kinds
 
     def _take(self, batches: list[Batch], seeds: list[Any], vote: int) -> Outcome:
         counts = np.array([[batch.own, batch.whole] for batch in batches], np.int32)

@@ -50,7 +50,7 @@ class Differences:
                 "examples through tf.distribute.get_replica_context().all_gather first."
             )
             self._notes.add(Topic.MODEL, "layer state", message)
-        if sparse := step.gradients.made_dense:
+        if sparse := step.gradients.merged:
             message = (
                 f"The gradient of {sparse} is sparse. The workers add up its repeated rows before the "
                 "optimizer sees them, which one process does not, so the weights differ from one process's."

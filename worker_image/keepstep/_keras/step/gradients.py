@@ -7,10 +7,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from keepstep._backends.tensorflow.cluster import sparse
 from keepstep._backends.tensorflow.cluster.collective import StrategyCollective
 from keepstep._backends.tensorflow.metrics import updates
 from keepstep._backends.tensorflow.metrics.reductions import is_multiple_of_sum, is_summed_over_rows
-from keepstep._backends.tensorflow.patches import dialect_of, keras3
+from keepstep._backends.tensorflow.patches import dialect_of, keras3, tables
 from keepstep._backends.tensorflow.patches.graphs import in_control_flow
 from keepstep._backends.tensorflow.patches.keras3 import Pairs
 from keepstep._backends.tensorflow.patches.replacing import replaced
@@ -27,7 +28,8 @@ class Share(threading.local):
     fraction: Any
     graph: Any
     withheld: Pairs
-    summed: list[Any]
+    # By id, each gradient that a tape has summed, with its sum as the optimizer may take it.
+    summed: dict[int, tuple[Any, Any]]
     # Where its examples start in the global batch, and how many that has. Only for stateful layers.
     first: Any
     whole: Any
@@ -53,8 +55,10 @@ class Gradients:
         self._model, self._collective, self._share = model, collective, share
         self._dialect, self._withhold, self._can_sum = dialect_of(model), withhold, can_sum
         self._weighs_loss = withhold and self._dialect is keras3
-        # The name of a variable whose sparse gradient is made dense, where that changes its update.
-        self.made_dense: str | None = None
+        # The name of a variable whose repeated rows are added up, where that changes its update.
+        self.merged: str | None = None
+        # Whether any is summed by its rows, whose number differs from step to step.
+        self.has_rows = False
 
     @contextmanager
     def intercepting(self) -> Iterator[None]:
@@ -67,12 +71,36 @@ class Gradients:
             if collective.replicas > 1:
                 stack.enter_context(self._dialect.losses_of_a_share(self._fraction, self._part_of_all))
                 stack.enter_context(added_sums_as_means(model, self._fraction))
+            if not collective.coordinator:
+                stack.enter_context(tables.read_by_rows(self._updated_by_rows()))
             if self._weighs_loss:
                 stack.enter_context(self._loss_weighed())
             elif collective.replicas > 1 and not self._withhold:
                 stack.enter_context(self._tapes_summing())
                 stack.enter_context(self._gathers_noticed())
             yield
+
+    def withheld_parts(self, gradients: list[Any]) -> list[Any]:
+        """What to sum, of the gradients in `share.withheld`. Outside XLA, which needs to know each size."""
+        return self._in_rows(gradients, self._share.withheld, weighed=self._weighs_loss)
+
+    def apply(self, optimizer: Any, pairs: Pairs) -> None:
+        """Sums, of which a sparse one has each row once."""
+        pairs = [
+            (
+                each
+                if sparse.is_sparse(each) and tables.is_updated_by_rows(x, optimizer)
+                else sparse.dense(each),
+                x,
+            )
+            for each, x in pairs
+        ]
+        with tables.accumulating_by_rows(optimizer):
+            self._dialect.apply_locally(optimizer, pairs, self._collective.local)
+
+    def _updated_by_rows(self) -> list[Any]:
+        large, optimizers = filter(tables.is_large, self._model.trainable_weights), optimizers_of(self._model)
+        return [x for x in large if any(tables.is_updated_by_rows(x, each) for each in optimizers.values())]
 
     def _fraction(self) -> Any:
         return None if updates.is_alone() else self._share.fraction
@@ -104,8 +132,10 @@ class Gradients:
             found = differentiate(tape, target, sources, output_gradients, *more, **options)
             pairs = list(zip(tf.nest.flatten(found), variables, strict=True))
             summed = self._summed([pair for pair in pairs if pair[0] is not None], weighed=share.coupled)
-            share.summed += summed
-            rest = iter(summed)
+            # The step gets them dense. If it only passes one on, that tensor is never computed.
+            given = list(map(sparse.dense, summed))
+            share.summed |= {id(each): (each, total) for each, total in zip(given, summed, strict=True)}
+            rest = iter(given)
             return tf.nest.pack_sequence_as(
                 found, [None if each is None else next(rest) for each, _ in pairs]
             )
@@ -141,29 +171,51 @@ class Gradients:
             for each, variable in pairs
             if each is not None
         ]
+        if not pairs:
+            return
         variables = [variable for _, variable in pairs]
         if self._withhold:
             share.withheld += zip(self._parts(pairs, weighed=self._weighs_loss), variables, strict=True)
             return
         # What the step has changed is averaged again, so that no replica's weights can go their own way.
         # A branch cannot do that, and has only what was made of the summed gradients.
-        are_summed = set(map(id, share.summed)).issuperset(id(each) for each, _ in pairs)
-        if self._collective.replicas > 1 and not are_summed and not (share.summed and in_control_flow()):
-            pairs = list(zip(self._summed(pairs, weighed=False), variables, strict=True))
-        if pairs:
+        if self._collective.replicas == 1 or (share.summed and in_control_flow()):
             self._dialect.apply_locally(optimizer, pairs, self._collective.local)
+        elif all(id(each) in share.summed for each, _ in pairs):
+            self.apply(optimizer, [(share.summed[id(each)][1], variable) for each, variable in pairs])
+        else:
+            self.apply(optimizer, list(zip(self._summed(pairs, weighed=False), variables, strict=True)))
 
     def _summed(self, pairs: Pairs, *, weighed: bool) -> list[Any]:
-        parts = self._parts(pairs, weighed=weighed)
+        parts = self._in_rows(self._parts(pairs, weighed=weighed), pairs, weighed=weighed)
         return self._collective.sum_in_graph(parts) if self._can_sum("the optimizer's update") else parts
 
     def _parts(self, pairs: Pairs, *, weighed: bool) -> list[Any]:
+        """Dense and weighted, except that a large table's sparse gradient is left for `_in_rows`."""
+        looked_up = [variable for each, variable in pairs if sparse.is_sparse(each)]
+        if looked_up and not all(map(_is_linear, optimizers_of(self._model).values())):
+            self.merged = self.merged or name_of(looked_up[0])
+
+        def part(gradient: Any, variable: Any) -> Any:
+            if sparse.is_sparse(gradient) and tables.is_large(variable) and self._collective.sums_rows:
+                return gradient
+            return self._weighted(tf.ensure_shape(tf.convert_to_tensor(gradient), variable.shape), weighed)
+
+        return [part(*each) for each in pairs]
+
+    def _in_rows(self, parts: list[Any], pairs: Pairs, *, weighed: bool) -> list[Any]:
+        def in_rows(gradient: Any, variable: Any) -> Any:
+            self.has_rows = True
+            rows = sparse.merged(gradient, variable.shape)
+            return sparse.with_values(rows, self._weighted(rows.values, weighed))
+
+        return [
+            in_rows(x, pair[1]) if sparse.is_sparse(x) else x for x, pair in zip(parts, pairs, strict=True)
+        ]
+
+    def _weighted(self, gradient: Any, weighed: bool) -> Any:
         weight = tf.sign(self._share.examples) if weighed else self._share.fraction
-        sparse = [variable for each, variable in pairs if isinstance(each, tf.IndexedSlices)]
-        if sparse and not all(map(_is_linear, optimizers_of(self._model).values())):
-            self.made_dense = self.made_dense or name_of(sparse[0])
-        dense = [tf.ensure_shape(tf.convert_to_tensor(each), variable.shape) for each, variable in pairs]
-        return [tf.math.multiply_no_nan(each, tf.cast(weight, each.dtype)) for each in dense]
+        return tf.math.multiply_no_nan(gradient, tf.cast(weight, gradient.dtype))
 
     def _part_of_all(self, number: Any) -> Any:
         own = tf.stop_gradient(tf.cast(number, tf.float64)) * tf.sign(self._share.examples)

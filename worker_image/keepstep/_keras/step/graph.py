@@ -207,11 +207,12 @@ class KerasStep:
             combined = gathering.combine(numbers, collective, share.examples)
             loose.update(zip(self.logs.reductions, combined, strict=True))
         parts = [tf.math.multiply_no_nan(value, share.fraction) for value in loose.values()]
+        gradients = self.gradients.withheld_parts(gradients)
         votes, sums = boundary.close(vote, share.examples, share.unchanged, [*parts, *gradients])
         with self._undo.update([votes, *sums]) if self._undo else nullcontext():
             if self._withholds and gradients:
                 pairs = zip(sums[len(parts) :], (variable for _, variable in share.withheld), strict=True)
-                self._dialect.apply_locally(self.model.optimizer, list(pairs), collective.local)
+                self.gradients.apply(self.model.optimizer, list(pairs))
         return votes, self.logs.whole(dict(zip(loose, sums, strict=False))), predictions
 
     def _take_share(self, data: Any, own: Any, whole: Any) -> tuple[Any, Any]:
@@ -236,7 +237,7 @@ class KerasStep:
     def _forward(self, data: Any) -> tuple[dict[str, Any], list[Any], list[Any]]:
         """Returns the logs that are no metric's, this replica's withheld gradients, and deferred tensors."""
         share = self._share
-        share.withheld, share.summed, share.graph = [], [], tf.compat.v1.get_default_graph()
+        share.withheld, share.summed, share.graph = [], {}, tf.compat.v1.get_default_graph()
         share.rows, share.coupled = tf.shape(tf.nest.flatten(data)[0])[0], self._synchronized
         self._deferred = []
         with self._dialect.tracing_layers():

@@ -6,11 +6,12 @@ import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from keepstep._backends.tensorflow.cluster import gpus, parameter_servers
+from keepstep._backends.tensorflow.cluster import gpus, parameter_servers, sparse
 from keepstep._backends.tensorflow.cluster.clock import GraphClock
 from keepstep._backends.tensorflow.patches.graphs import device_of_replica, spare_broadcasts, unwrapped
 from keepstep._backends.tensorflow.patches.replacing import replaced
@@ -103,6 +104,15 @@ class StrategyCollective(Collective):
         return bool(self._communication.implementation == _Way.NCCL)
 
     @property
+    def sums_rows(self) -> bool:
+        """Whether `sum_in_graph` gives `tf.IndexedSlices` the bits of dense tensors.
+
+        The order in which NCCL adds more than two follows from a tensor's length.
+        """
+        between_own_gpus = self.size == 1 and tf.config.get_visible_devices("GPU")
+        return self.replicas <= 2 or not (self.uses_nccl or between_own_gpus)
+
+    @property
     def device(self) -> int:
         """Which of this worker's replicas is being traced by `run`."""
         return int(getattr(self._here, "device", 0))
@@ -162,18 +172,20 @@ class StrategyCollective(Collective):
         return copies[self.device % len(copies)]
 
     def sum_in_graph(self, tensors: Sequence[Any]) -> list[Any]:
-        """Sum over the replicas, from inside `run`. No sum is available before all are, and are confirmed."""
+        """Sum over the replicas, from inside `run`. No sum is available before all are, and are confirmed.
+
+        `tf.IndexedSlices` must have each row once, and so has their sum.
+        """
         if self.replicas == 1 or not tensors:
             return list(tensors)
-        buckets = list(self._buckets(tensors))
-        flats = [tf.concat([tf.reshape(tensors[place], [-1]) for place in each], axis=0) for each in buckets]
-        context = tf.distribute.get_replica_context()
-        totals = self._confirmed([context.all_reduce(tf.distribute.ReduceOp.SUM, flat) for flat in flats])
+        tensors = sparse.on_common_rows(tensors, self._gather_numbers)
+        buckets, values = list(self._buckets(tensors)), list(map(sparse.values_of, tensors))
+        totals = self._confirmed([self._sum_bucket([tensors[place] for place in each]) for each in buckets])
         sums: dict[int, Any] = {}
         for bucket, total in zip(buckets, totals, strict=True):
-            parts = tf.split(total, [tensors[place].shape.num_elements() for place in bucket])
+            parts = tf.split(total, [tf.size(values[place]) for place in bucket])
             for place, part in zip(bucket, parts, strict=True):
-                sums[place] = tf.reshape(part, tensors[place].shape)
+                sums[place] = sparse.with_values(tensors[place], tf.reshape(part, tf.shape(values[place])))
         return [sums[place] for place in range(len(tensors))]
 
     def sum_packed(self, numbers: Sequence[Any], tensors: Sequence[Any]) -> list[Any]:
@@ -224,6 +236,21 @@ class StrategyCollective(Collective):
             mark = tf.fingerprint(tf.reshape(value, [1, -1])).numpy().tobytes()
         with tf.device(None):
             return len(set(self.gather(int.from_bytes(mark[:6], "big")))) == 1
+
+    def _sum_bucket(self, bucket: Sequence[Any]) -> Any:
+        flat = tf.concat([tf.reshape(sparse.values_of(each), [-1]) for each in bucket], axis=0)
+        all_reduce = partial(tf.distribute.get_replica_context().all_reduce, tf.distribute.ReduceOp.SUM)
+        if any(map(sparse.is_sparse, bucket)):
+            return sparse.summed_as_dense(flat, bucket, self.replicas, all_reduce)
+        return all_reduce(flat)
+
+    def _gather_numbers(self, own: Any) -> Any:
+        """Every replica's vector of int64, end to end."""
+        count = tf.one_hot(self.replica, self.replicas, dtype=tf.float64) * tf.cast(tf.size(own), tf.float64)
+        counts = tf.cast(self.sum_in_graph([count])[0], tf.int32)
+        around = [tf.reduce_sum(counts[: self.replica]), tf.reduce_sum(counts[self.replica + 1 :])]
+        placed = tf.pad(tf.cast(own, tf.float64), [around])
+        return tf.cast(self._confirmed([self.sum_of_any_shape(placed)])[0], tf.int64)
 
     def _confirmed(self, totals: list[Any]) -> list[Any]:
         """NCCL reports an aborted all-reduce as done. The ring does not, so one number follows on it."""

@@ -48,6 +48,10 @@ class ShardCollective(MeshCollective, StrategyCollective):
     def is_in_replica(self) -> bool:
         return False
 
+    @property
+    def sums_rows(self) -> bool:
+        return True
+
     @contextmanager
     def as_shard(self, number: Any) -> Iterator[None]:
         self._shard = number

@@ -14,13 +14,12 @@ from keepstep._backends.tensorflow.patches.graphs import (
     PYTHON,
     flat_function,
     from_host,
-    on_host,
     operations_in,
     variables_of,
 )
 from keepstep._backends.tensorflow.shards import schedule
 from keepstep._backends.tensorflow.shards.collective import ShardCollective
-from keepstep._backends.tensorflow.shards.phase import Phase
+from keepstep._backends.tensorflow.shards.phase import Phase, as_sums, as_term
 from keepstep._core.cluster.tree import TreeSum, part_of
 
 # Tensors by their names in the graph.
@@ -139,7 +138,8 @@ class ShardedFunction:
         tree, shapes = on_device(0)
         for subtree in chain.from_iterable(each.subtrees for each, _ in others):
             tree.add(*subtree)
-        return [*map(from_host, self._collective.total(tree)), *shapes] if phase.has_terms else []
+        total = self._collective.total_with_rows if phase.has_rows else self._collective.total
+        return [*as_sums(total(tree)), *shapes] if phase.has_terms else []
 
 
 def _cut(graph: Any, phases: Mapping[Any, int]) -> list[Phase]:
@@ -153,7 +153,7 @@ def _cut(graph: Any, phases: Mapping[Any, int]) -> list[Phase]:
             wanted |= {x.name for x in operation.inputs if phases[x.op] != user and x.op.type != "Const"}
     library = graph.as_graph_def().library
     return [
-        Phase(number, own, [each.inputs[0] for each in following if schedule.is_sum(each)], wanted, library)
+        Phase(number, own, following, wanted, library)
         for number, (own, following) in enumerate(pairwise(by_phase))
     ]
 
@@ -211,7 +211,7 @@ class _Device:
                 outputs, terms = phase({**common, **handles, **shard.values}, ())
                 shard.values.update(outputs)
                 shard.private = shard.private and self.private.read()
-                tree.add(range(shard.number, shard.number + 1), list(map(on_host, terms[:-1])))
+                tree.add(range(shard.number, shard.number + 1), as_term(terms[:-1]))
         return tree, terms[-1:]
 
     def _handles_for(self, phase: Phase) -> Values:

@@ -8,13 +8,16 @@ import numpy as np
 import tensorflow as tf
 
 from keepstep._backends.tensorflow.boundary import Boundary
+from keepstep._backends.tensorflow.cluster import sparse
 from keepstep._backends.tensorflow.codec import CODEC
 from keepstep._backends.tensorflow.data import rows
+from keepstep._backends.tensorflow.patches import tables
 from keepstep._backends.tensorflow.patches.graphs import on_host
 from keepstep._backends.tensorflow.patches.replacing import replaced, together
 from keepstep._backends.tensorflow.patches.variables import backing
 from keepstep._backends.tensorflow.shards.collective import ShardCollective
 from keepstep._backends.tensorflow.state.keys import label
+from keepstep._core.cluster.rows import Rows
 from keepstep._core.cluster.tree import TreeSum
 from keepstep._core.data.source import Batch
 from keepstep._core.errors import UnsupportedError
@@ -58,25 +61,20 @@ class ShardLoop(ShardSteps):
             with _without_peers() if collective.shards > 1 else nullcontext():
                 result, gradients = _differentiated(loss_of, sources, shard.data, more, has_aux)
             values = [tf.convert_to_tensor(each) for each in tf.nest.flatten(result)]
-            weighted = [_weighted(each, shard.weight) for each in (*values, *gradients)]
+            term = [_weighted(each, shard.weight) for each in values]
+            term += [_as_term(each, x, shard.weight) for each, x in zip(gradients, sources, strict=True)]
             changes = list(map(_taken_back, moving, before))
             # Statistics are averaged by the examples, and the totals of metrics added up.
             weights = [shard.weight] * len(boundary.statistics) + [shard.weight > 0] * len(boundary.totals)
             connected = np.array([each is not None for each in gradients], np.float32)
-            term = [
-                np.zeros(like.shape, np.result_type(like.dtype.as_numpy_dtype, np.float32))
-                if x is None
-                else x
-                for x, like in zip(weighted, (*values, *map(backing, sources)), strict=True)
-            ]
             tree.add(shard.covered, [connected, *term, *map(_weighted, changes, weights)])
 
-        connected, *sums = collective.total(tree)
+        connected, *sums = collective.total_with_rows(tree)
         means, sums = sums[: len(values)], sums[len(values) :]
         for variable, start, change in zip(moving, before, sums[len(sources) :], strict=True):
             variable.assign(_like(variable, on_host(start) + change))
         self._end_call()
-        found = [tf.cast(sums[at], x.dtype) if connected[at] else None for at, x in enumerate(sources)]
+        found = [_as_gradient(sums[at], x) if connected[at] else None for at, x in enumerate(sources)]
         result = tf.nest.pack_sequence_as(result, list(map(_like, values, means)))
         return result, tf.nest.pack_sequence_as(variables, found)
 
@@ -110,12 +108,30 @@ def _without_peers() -> AbstractContextManager[None]:
 def _differentiated(
     loss_of: Callable[..., Any], sources: list[Any], data: Any, more: Sequence[Any], has_aux: bool
 ) -> tuple[Any, list[Any]]:
-    with tf.GradientTape() as tape:
+    with tables.read_by_rows(filter(tables.is_large, sources)), tf.GradientTape() as tape:
         result = loss_of(None if data is None else tf.nest.map_structure(rows.as_tensor, data), *more)
     loss = loss_in(result, has_aux=has_aux)
     if not (tf.is_tensor(loss) and loss.shape.rank == 0):
         raise no_single_number(loss, is_tensor=tf.is_tensor(loss))
     return result, tape.gradient(loss, sources)
+
+
+def _as_term(gradient: Any, source: Any, weight: float) -> Any:
+    shape = tuple(source.shape)
+    if gradient is None:
+        dtype = np.result_type(backing(source).dtype.as_numpy_dtype, np.float32)
+        return Rows.none_of(shape, dtype) if shape else np.zeros((), dtype)
+    if not sparse.is_sparse(gradient):
+        return _weighted(gradient, weight)
+    merged = sparse.merged(gradient, shape)
+    return Rows(on_host(merged.indices), _weighted(merged.values, weight), shape[0])
+
+
+def _as_gradient(total: Any, source: Any) -> Any:
+    if not isinstance(total, Rows):
+        return tf.cast(total, source.dtype)
+    shape = tf.constant(tuple(source.shape), tf.int64)
+    return tf.IndexedSlices(tf.cast(total.values, source.dtype), tf.constant(total.indices), shape)
 
 
 def _like(tensor: Any, value: Any) -> Any:
@@ -130,8 +146,6 @@ def _taken_back(variable: Any, before: Any) -> Any:
 
 
 def _weighted(tensor: Any, weight: float) -> Any:
-    if tensor is None:
-        return None
     array = on_host(tf.convert_to_tensor(tensor))
     array = array.astype(np.result_type(array.dtype, np.float32), copy=False)
     # A stand-in example counts for nothing, even if it has given NaN.

@@ -11,6 +11,7 @@ them, as the optimizer does, runs once. Each operation comes as late as it can, 
 in one phase with its backward pass, and little is kept from one phase to the next.
 """
 
+import math
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -24,14 +25,26 @@ _sums: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
 
 
 def mark_sum(tensor: Any) -> Any:
-    """Stands for the sum of this tensor over all shards, in which it must have one shape."""
-    total = tf.identity(tensor, name="sum_over_shards")
+    """Stands for the sum of this tensor over all shards, in which it must have one shape.
+
+    `tf.IndexedSlices` may have other rows in each shard, but none twice.
+    """
+    if isinstance(tensor, tf.IndexedSlices):
+        indices, values, _ = tf.identity_n([tensor.indices, tensor.values, tensor.shape[0]], "sum_of_rows")
+        total = tf.IndexedSlices(values, indices, tensor.dense_shape)
+    else:
+        total = tf.identity(tensor, name="sum_over_shards")
     _sums.setdefault(total.graph, set()).add(total.op.name)
     return total
 
 
 def is_sum(operation: Any) -> bool:
     return operation.name in _sums.get(operation.graph, ())
+
+
+def is_sum_of_rows(operation: Any) -> bool:
+    """Its inputs, and its outputs, are the three fields of `Rows`."""
+    return is_sum(operation) and operation.type == "IdentityN"
 
 
 def is_for_each_shard(phase: int) -> bool:
@@ -86,7 +99,7 @@ def phases_of(operations: Sequence[Any], dependence: Dependence) -> dict[Any, in
     if sums:
         # The largest is a gradient. A sum that it does not need waits for it, or the forward pass would be
         # needed in two phases.
-        largest = max(sums, key=lambda each: each.outputs[0].shape.num_elements() or 0)
+        largest = max(sums, key=_size)
         needed = set(in_order([largest]))
         phases = _earliest(parity, {each: phases[largest] for each in sums if each not in needed})
     latest = dict.fromkeys(operations, max(phases.values()))
@@ -104,6 +117,10 @@ def phases_of(operations: Sequence[Any], dependence: Dependence) -> dict[Any, in
     if is_for_each_shard(last) and dependence.varying.isdisjoint(used):
         phases |= dict.fromkeys(ending, last - 1)
     return phases
+
+
+def _size(total: Any) -> float:
+    return math.inf if is_sum_of_rows(total) else total.outputs[0].shape.num_elements() or 0
 
 
 def _earliest(parity: Mapping[Any, int | None], least: Mapping[Any, int]) -> dict[Any, int]:
