@@ -1,33 +1,42 @@
 """Steps per second of `fit` with a loader that takes as long as a step."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from bench.case import OURS, Case, Setting, Sides, Target
+from bench.case import OURS, Case, Figures, Setting, Sides, Target
 from bench.library.fit import RATE
 from bench.library.workers import measuring
 from keepstep.protocol import names
 
-IN_MEMORY, KERAS = "in memory", "Keras with workers"
+IN_MEMORY, KERAS, DRAWING = "in memory", "Keras with workers", "one thread, drawing"
+THREADS = 4
 STEPS_PER_EPOCH = 50
 
 
 @contextmanager
 def _prepare(kind: str, setting: Setting) -> Iterator[Sides]:
     steps = 4 if setting.tiny else STEPS_PER_EPOCH
-    compared = {OURS: ("keepstep", kind), IN_MEMORY: ("keepstep", "arrays"), KERAS: ("keras", "batches")}
     with ExitStack() as stack:
-        sides = {}
-        for name, side in compared.items():
+
+        def side(library: str, data: str, threads: int, wait: float) -> Callable[[], Figures]:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            variables = {names.CHECKPOINT_DIR: str(folder)}
-            sides[name] = stack.enter_context(
-                measuring("loading_script.py", *side, steps, workers=1, folder=folder, variables=variables)
+            variables, arguments = {names.CHECKPOINT_DIR: str(folder)}, (library, data, threads, steps, wait)
+            return stack.enter_context(
+                measuring("loading_script.py", *arguments, workers=1, folder=folder, variables=variables)
             )
-        yield sides
+
+        in_memory = side("keepstep", "arrays", 1, 0)
+        # All sides get the same loader.
+        wait = 1 / in_memory()[RATE]
+        yield {
+            OURS: side("keepstep", kind, THREADS, wait),
+            DRAWING: side("keepstep", kind, 1, wait),
+            IN_MEMORY: in_memory,
+            KERAS: side("keras", kind, THREADS, wait),
+        }
 
 
 LOAD_BATCHES, LOAD_EXAMPLES = (

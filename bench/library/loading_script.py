@@ -11,9 +11,10 @@ import numpy as np
 
 import keepstep
 
-BATCH, EPOCHS, CLASSES, SHAPE, WORKERS = 128, 1000, 10, (28, 28, 1), 4
+BATCH, EPOCHS, CLASSES, SHAPE = 128, 1000, 10, (28, 28, 1)
 
-library, kind, steps = sys.argv[1], sys.argv[2], int(sys.argv[3])
+library, kind = sys.argv[1:3]
+threads, steps, wait = int(sys.argv[3]), int(sys.argv[4]), float(sys.argv[5])
 run = keepstep.init() if library == "keepstep" else None
 random = np.random.default_rng(0)
 x, y = random.random((steps * BATCH, *SHAPE), np.float32), random.integers(CLASSES, size=steps * BATCH)
@@ -29,18 +30,18 @@ def build() -> Any:
     return model
 
 
-def fit(model: Any, *data: Any, **options: Any) -> None:
-    method: Any = partial(run.fit, model, export=False) if run else model.fit
-    method(*data, batch_size=BATCH, verbose=0, **options)
+class Examples:
+    """So short a sleep would overshoot, so the first example of each batch waits for all."""
 
+    workers, use_multiprocessing = threads, False
 
-def seconds_of_a_step() -> float:
-    model, ends = build(), []
-    clock = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_, **__: ends.append(time.perf_counter())
-    )
-    fit(model, x, y, callbacks=[clock])
-    return float(np.median(np.diff(ends)))
+    def __len__(self) -> int:
+        return len(x)
+
+    def __getitem__(self, number: int) -> Any:
+        if number % BATCH == 0:
+            time.sleep(wait)
+        return x[number] + noise(), y[number]
 
 
 class Batches(keras.utils.PyDataset):  # type: ignore[misc]
@@ -48,25 +49,16 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc]
         return steps
 
     def __getitem__(self, number: int) -> Any:
-        time.sleep(wait)
         rows = slice(number * BATCH, (number + 1) * BATCH)
-        return x[rows], y[rows]
+        if kind == "examples":  # which Keras takes in no other way
+            examples = [Examples()[each] for each in range(rows.start, rows.stop)]
+            return tuple(map(np.stack, zip(*examples, strict=True)))
+        time.sleep(wait)
+        return x[rows] + noise(), y[rows]
 
 
-class Examples:
-    """So short a sleep would overshoot, so one example in each batch waits for all."""
-
-    def __init__(self) -> None:
-        self._loaded = 0
-
-    def __len__(self) -> int:
-        return len(x)
-
-    def __getitem__(self, number: int) -> Any:
-        self._loaded += 1
-        if self._loaded % BATCH == 0:
-            time.sleep(wait)
-        return x[number], y[number]
+def noise() -> float:
+    return 0.01 * np.random.rand() if threads == 1 else 0.0
 
 
 def before_epoch(*_: Any) -> None:
@@ -80,7 +72,10 @@ def after_epoch(*_: Any) -> None:
 
 
 sys.stdin.readline()
-wait, model, began = seconds_of_a_step(), build(), time.perf_counter()
-data = {"arrays": (x, y), "batches": (Batches(workers=WORKERS),), "examples": (Examples(),)}[kind]
+model, began = build(), time.perf_counter()
+data: Any = (
+    (x, y) if kind == "arrays" else [Examples() if run and kind == "examples" else Batches(workers=threads)]
+)
 clock = keras.callbacks.LambdaCallback(on_epoch_begin=before_epoch, on_epoch_end=after_epoch)
-fit(model, *data, epochs=EPOCHS, callbacks=[clock])
+fit = partial(run.fit, model, export=False) if run else model.fit
+fit(*data, batch_size=BATCH, epochs=EPOCHS, shuffle=False, verbose=0, callbacks=[clock])

@@ -39,7 +39,9 @@ def downloads():
 def test_a_case_yields_the_figures_of_its_targets(name, isolated, tmp_path, monkeypatch):
     if name.startswith("save"):  # it measures one device, whatever the variant
         monkeypatch.setenv("KEEPSTEP_PARAM_DEVICES", "1")
-    if name.startswith(("fit", "embedding", "shards", "torch")) and not isolated:  # root in a container is not enough
+    if (
+        name.startswith(("fit", "embedding", "shards", "torch")) and not isolated
+    ):  # root in a container is not enough
         pytest.skip("Several workers need a network namespace of their own.")
     case = CASES[name]
     samples = measure(case, Setting(tmp_path, tiny=True), 1, lambda _: None)

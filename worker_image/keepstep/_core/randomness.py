@@ -3,8 +3,10 @@
 NumPy promises never to change `SeedSequence` or `RandomState`. It makes no such promise for `Generator`.
 """
 
+import pickle
 import random
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable
 from enum import IntEnum
 from typing import Any
 
@@ -15,6 +17,13 @@ GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 
 # For a framework's draws outside its graphs.
 for_eager_operations = random.Random()
+
+
+class _Loan(threading.local):
+    settle: Callable[[], None] | None = None
+
+
+_loan = _Loan()
 
 
 class Purpose(IntEnum):
@@ -34,6 +43,7 @@ def permutation(length: int, *position: int) -> Any:
 
 def reseed(purpose: Purpose, *position: int, generators: Iterable[Any] = ()) -> None:
     """Seed the global generators of Python and NumPy, and the script's own `generators`."""
+    reclaim()
     words = _words(6, purpose, *position)
     random.seed(words[:2].tobytes())
     np.random.seed(words[2:4])
@@ -45,6 +55,31 @@ def reseed(purpose: Purpose, *position: int, generators: Iterable[Any] = ()) -> 
         else:
             state = own.generate_state(4)
             generator.seed(state.tobytes() if isinstance(generator, random.Random) else state)
+
+
+def states() -> Any:
+    """Of the global generators. It changes with every draw."""
+    return random.getstate(), for_eager_operations.getstate(), pickle.dumps(np.random.get_state(legacy=False))
+
+
+def lend(settle: Callable[[], None]) -> None:
+    """Other threads use the global generators. `settle` waits for them, before this one seeds them again."""
+    reclaim()
+    _loan.settle = settle
+
+
+def is_lent() -> bool:
+    return _loan.settle is not None
+
+
+def is_lent_to(settle: Callable[[], None]) -> bool:
+    return _loan.settle == settle
+
+
+def reclaim() -> None:
+    if settle := _loan.settle:
+        _loan.settle = None
+        settle()
 
 
 def stream_seeds(streams: int, purpose: Purpose, *position: int) -> Any:

@@ -1,6 +1,7 @@
 """The loop of `fit`: batches, callbacks, validation and the end of each epoch."""
 
 import contextlib
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -148,7 +149,7 @@ class Epochs:
         with (
             self._rescue.by(lambda: self._rewind(batches, self._call.take_back())),
             stage.profiling.step(stage.run_step, len(batches)),
-            stage.cursor.reading_ahead(self._most_ahead(len(batches))),
+            stage.cursor.reading_ahead(self._call.length, self._most_ahead(len(batches))),
         ):
             votes, logs, _ = self._call(batches, seeds, stage.vote())
         if record.step == 0:
@@ -171,12 +172,12 @@ class Epochs:
         self._rescue.regroup_if_alone(stage.snapshot)
         stage.stop_if_voted(votes)
 
-    def _most_ahead(self, taken: int) -> int:
-        """The batches to load during this call: the next call's, unless the script may act in between."""
+    def _most_ahead(self, taken: int) -> float:
+        """How many batches may be loaded ahead, before the script can next act."""
         arguments, record, call = self._arguments, self._record, self._call
         if self._callbacks.own_batch_hooks or not (self._source.can_overlap() and call.is_pure_graph()):
             return 0
-        left = [call.length]
+        left = [math.inf]
         if arguments.steps_per_epoch:
             left.append(arguments.steps_per_epoch - record.epoch_steps - taken)
         if arguments.validate_every:

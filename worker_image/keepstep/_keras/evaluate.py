@@ -115,16 +115,14 @@ class Evaluation:
                 cursors[generation] = Cursor(self._source, self._key, Position(lap, done))
             return cursors[generation]
 
-        def most(after: int) -> int:
-            return int(min(self._call.length, (self.steps or math.inf) - after))
-
         def take_and_test() -> tuple[list[Batch], Outcome, Collected]:
-            batches = cursor().take(most(done))
+            batches = cursor().take(int(min(self._call.length, (self.steps or math.inf) - done)))
             numbers = range(done, done + len(batches))
             seeds = [self._boundary.seeds(Purpose.VALIDATION, *position, each) for each in numbers]
             may_overlap = self._source.can_overlap() and not (callbacks.own_test_hooks or self._reducers)
-            ahead = most(done + len(batches)) if may_overlap and self._call.is_pure_graph() else 0
-            with cursor().reading_ahead(ahead):
+            left = (self.steps or math.inf) - done - len(batches)
+            ahead = left if may_overlap and self._call.is_pure_graph() else 0
+            with cursor().reading_ahead(self._call.length, ahead):
                 return batches, *self._test(batches, seeds, self._shutdown.vote(delay=delay))
 
         with self._progress.during(Phase.TRACING_EVALUATION), self._boundary.evaluating():

@@ -24,7 +24,7 @@ PID = os.getpid()
 class Examples:
     """Draws from the global generators, and writes down where it is called."""
 
-    level = 0
+    level, draws = 0, True
 
     def __init__(self, log, also=lambda x: x, **options):
         self.log, self.also = log, also
@@ -37,7 +37,8 @@ class Examples:
         is_main = threading.current_thread() is threading.main_thread()
         with self.log.open("a") as file:
             print(FORKED if os.getpid() != PID else HERE if is_main else BESIDE, file=file)
-        x = np.asarray(self.also(X[rows] + np.random.rand() + random.random()), np.float32)
+        noise = np.random.rand() + random.random() if self.draws else 0
+        x = np.asarray(self.also(X[rows] + noise), np.float32)
         return x, X[rows].sum(axis=-1, keepdims=True) + self.level
 
 
@@ -88,7 +89,7 @@ def between_steps(train, monkeypatch):
     def between_steps(kind, data=None, **options):
         with monkeypatch.context() as patch:
             reading_ahead = Cursor.reading_ahead
-            patch.setattr(Cursor, "reading_ahead", lambda self, _: reading_ahead(self, 0))
+            patch.setattr(Cursor, "reading_ahead", lambda self, *_: reading_ahead(self, 0, 0))
             *result, places = train(kind, {**(data or {}), "workers": 1}, name="serial", **options)
         assert places == {HERE}
         return result
@@ -97,6 +98,7 @@ def between_steps(train, monkeypatch):
 
 
 PROCESSES = {"workers": 3, "use_multiprocessing": True}
+THREADS = {"workers": 3, "use_multiprocessing": False}
 
 
 @pytest.mark.parametrize(
@@ -108,7 +110,9 @@ PROCESSES = {"workers": 3, "use_multiprocessing": True}
             (Batches, PROCESSES, {}, FORKED),
             (Batches, PROCESSES, {"steps_per_epoch": 4, "validation_steps": 3}, FORKED),
             (Batches, {}, {"init": {"shards": 2}}, BESIDE),
+            (Batches, THREADS, {}, BESIDE),
             (Examples, {}, {}, BESIDE),
+            (Examples, {**THREADS, "draws": False}, {"validate_every": 4, "hook": "on_test_end"}, BESIDE),
             (Examples, {}, {"steps_per_epoch": 5, "per_call": 3, "log_every": 2}, BESIDE),
             (Examples, {}, {"validate_every": 4, "hook": "on_test_end"}, BESIDE),
         ),
@@ -129,6 +133,42 @@ def test_a_resumed_run_has_the_bits_of_a_calm_one(train, data):
     with pytest.raises(CrashError):
         train(Batches, data, crash=crashing_at(2), **options)
     assert train(Batches, data, **options)[:2] == train(Batches, data, name="calm", **options)[:2]
+
+
+def test_workers_load_at_the_same_time(train):
+    meeting, seats = threading.Barrier(2, timeout=30), threading.Semaphore(2)
+
+    def meet(x):
+        """The first two that are loaded ahead wait for each other."""
+        if threading.current_thread() is not threading.main_thread() and seats.acquire(blocking=False):
+            met.append(meeting.wait())
+        return x
+
+    met = []
+    train(Examples, {**THREADS, "draws": False, "also": meet}, epochs=1)
+    assert sorted(met) == [0, 1]
+
+
+@pytest.mark.parametrize("draw", [np.random.rand, *repeats(random.random, lambda: tf.random.uniform(()))])
+def test_threads_leave_a_loader_that_turns_out_to_draw_its_seeds(train, between_steps, capsys, draw):
+    data = {**THREADS, "draws": False, "also": lambda x: x + draw() if (x == X[-1]).all() else x}
+    *result, _ = train(Examples, data, shuffle=False)
+    assert "One thread loads x, and not 3, since it draws" in capsys.readouterr().err
+    assert result == between_steps(Examples, data, shuffle=False)
+
+
+class WithOwnGenerator(Examples):
+    def __init__(self, log, **options):
+        super().__init__(log, draws=False, **options)
+        self.noise = np.random.default_rng(0)
+        self.also = lambda x: x + self.noise.random()
+
+
+@pytest.mark.parametrize("data", [PROCESSES, *repeats(THREADS)])
+def test_a_loader_whose_items_depend_on_those_before_is_not_spread(train, between_steps, capsys, data):
+    *result, _ = train(WithOwnGenerator, data)
+    assert "since loading changes noise" in capsys.readouterr().err
+    assert result == between_steps(WithOwnGenerator)
 
 
 def test_nothing_is_loaded_ahead_of_a_hook_that_may_change_the_data(train):

@@ -56,11 +56,13 @@ class Boundary:
         return randomness.stream_seeds(len(self._streams), purpose, *position)
 
     def reseed_python(self, purpose: Purpose, *position: int) -> None:
-        randomness.reseed(purpose, *position, generators=self._generators)
+        """Around a step. Batches are loaded ahead only while none of the script's Python would draw."""
+        if not randomness.is_lent():
+            randomness.reseed(purpose, *position, generators=self._generators)
 
     def reseed_alike(self, purpose: Purpose, *position: int) -> None:
         """Seed every stream, and the same on all workers."""
-        self.reseed_python(purpose, *position)
+        randomness.reseed(purpose, *position, generators=self._generators)
         for stream, seed in zip(self._streams, self.seeds_alike(purpose, *position), strict=True):
             for copy in self._collective.copies(stream):
                 _seed(copy, seed)

@@ -1,11 +1,10 @@
 """Hands out a source's batches, and keeps the position among them."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from itertools import islice
 
+from keepstep._core import randomness
 from keepstep._core.data.source import Batch, Key, Source
 
 
@@ -33,7 +32,6 @@ class Cursor:
         self._rest: Iterator[Batch] | None = None
         self._ahead: list[Batch] = []
         self._last: Batch | None = None
-        self._thread: ThreadPoolExecutor | None = ThreadPoolExecutor(1, "keepstep-loader")
         self._before_take: tuple[int, int, Batch | None] = position.lap, position.offset, None
 
     def resume(self, held: range) -> bool:
@@ -75,19 +73,14 @@ class Cursor:
         return batches
 
     @contextmanager
-    def reading_ahead(self, most: int) -> Iterator[None]:
-        """So many batches of this lap are read meanwhile. The caller must run none of the script's code."""
-        wanted = most - len(self._ahead)
-        if not (wanted > 0 and self._thread and self._rest and self._source.can_overlap()):
-            yield
-            return
-        reading = self._thread.submit(self._ahead.extend, islice(self._rest, wanted))
+    def reading_ahead(self, of_next_call: int, most: float) -> Iterator[None]:
+        """Around a call. None of the script's code may run until the `most` batches after it are taken."""
+        self._source.load_ahead(of_next_call - len(self._ahead), most - len(self._ahead))
         try:
             yield
-        finally:
-            # Some loaders work only in the script's own thread. Any other error comes again there.
-            if reading.exception() or not self._source.can_overlap():
-                self._thread, self._rest, self._ahead = None, None, []
+        except BaseException:
+            randomness.reclaim()
+            raise
 
     def take_again(self) -> Batch:
         self._position.offset, self._rest, self._ahead = self._position.offset - 1, None, []
@@ -103,6 +96,7 @@ class Cursor:
 
     def note_last_batch(self, held: range) -> None:
         """Only before a save, since hashing every batch would cost time."""
+        randomness.reclaim()  # the save may hold the data's object, which loading must then leave alone
         if self._last:
             self._position.digest, self._position.rank = self._source.digest(self._last.data), held[0]
 

@@ -4,16 +4,23 @@ import contextlib
 import multiprocessing
 import signal
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import cycle, islice
 from multiprocessing.connection import Connection
-from typing import TypeVar
+from typing import TypeVar, cast
 
 Order = TypeVar("Order")
 Loaded = TypeVar("Loaded")
 
 
-def in_processes(load: Callable[[Order], Loaded], orders: Iterator[Order], number: int) -> Iterator[Loaded]:
-    """As `map`. Each process goes through its own copy of `orders`, until its pipe is full."""
+@contextlib.contextmanager
+def in_processes(
+    load: Callable[[Order], Loaded], orders: Iterator[Order], number: int
+) -> Iterator[Callable[[Order], Loaded]]:
+    """Gives a `load` that must get these orders in turn.
+
+    Each process goes through its own copy of `orders`, until its pipe is full.
+    """
     forks, readers = multiprocessing.get_context("fork"), list[Connection]()
 
     def work(first: int, writer: Connection) -> None:
@@ -24,6 +31,12 @@ def in_processes(load: Callable[[Order], Loaded], orders: Iterator[Order], numbe
             for order in islice(orders, first, None, number):
                 writer.send(load(order))
 
+    def receive(turns: Iterator[Connection], order: Order) -> Loaded:
+        try:
+            return cast(Loaded, next(turns).recv())
+        except (EOFError, OSError):  # it has ended; if for a fault of the script, that comes again here
+            return load(order)
+
     with contextlib.ExitStack() as stack:
         for first in range(number):
             reader, writer = forks.Pipe(duplex=False)
@@ -33,9 +46,4 @@ def in_processes(load: Callable[[Order], Loaded], orders: Iterator[Order], numbe
                 process.start()
             stack.callback(process.join)
             stack.callback(process.kill)
-        for order, reader in zip(orders, cycle(readers)):
-            try:
-                loaded = reader.recv()
-            except (EOFError, OSError):  # it has ended; if for a fault of the script, that comes again here
-                loaded = load(order)
-            yield loaded
+        yield partial(receive, cycle(readers))

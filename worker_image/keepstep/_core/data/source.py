@@ -79,8 +79,11 @@ class Source(ABC):
         """Of a batch's data, by which a new process knows it again."""
 
     def can_overlap(self) -> bool:
-        """Whether another thread may read while a step runs. Its batches may be dropped and read again."""
+        """Whether other threads may load while steps run. Their batches may be dropped and loaded again."""
         return False
+
+    def load_ahead(self, of_next_call: int, most: float) -> None:  # noqa: B027
+        """Begin to load the batches of the next call, and perhaps more, for the latest reader."""
 
     def sample_batch(self, collective: Collective) -> Batch:
         """One of the usual size, which moves nothing on."""

@@ -264,11 +264,11 @@ class Stage(Generic[B]):
 
     def snapshot(self) -> Snapshot:
         """Returns the tensors, and puts the rest of the state into the stage's record."""
+        if self._cursor:
+            self._cursor.note_last_batch(self._held)
         arrays: dict[str, Any] = {}
         self.record.objects = self.state.plain_values(arrays)
         self.record.optimizer_targets = self.state.optimizer_targets()
-        if self._cursor:
-            self._cursor.note_last_batch(self._held)
         return Snapshot(self.state.tensors() | arrays, self.state.learned())
 
     @property

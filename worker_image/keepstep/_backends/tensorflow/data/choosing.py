@@ -78,7 +78,7 @@ def keras_source(
         # As in Keras, it is ignored. Beside a function, which Keras does not take, it would be ambiguous.
         given = batch_size if callable(data.x) else None
         return _compared(_batched(data.x, collective, argument, given, shuffle, use), collective, argument)
-    items = _indexable(data.x, argument)
+    items = _indexable(data.x, argument, use.notes)
     source = LoadedExamples(items, Order(items.length, size, shuffle), collective, use.epoch_steps)
     return _compared(source, collective, argument)
 
@@ -89,7 +89,7 @@ def loop_source(
     if brings_batches(data):
         batched = _batched(data, collective, "data", batch_size, True, Use(notes=notes))
         return _compared(batched, collective, "data")
-    examples = Arrays(as_arrays(data, "data"), "data") if is_arrays(data) else _indexable(data, "data")
+    examples = Arrays(as_arrays(data, "data"), "data") if is_arrays(data) else _indexable(data, "data", notes)
     size = require_whole("batch_size", batch_size, 1 if collective.shards else collective.replicas)
     order = EndlessOrder(examples.length, size)
     if isinstance(examples, Indexable):
@@ -143,6 +143,9 @@ class ClassWeighted(TensorSource):
     def can_overlap(self) -> bool:
         return self._inner.can_overlap()
 
+    def load_ahead(self, of_next_call: int, most: float) -> None:
+        self._inner.load_ahead(of_next_call, most)
+
     def settle(self, key: Key, laps: int) -> None:
         self._inner.settle(key, laps)
 
@@ -185,7 +188,7 @@ def _batched(
     return DatasetPerPart(data, collective, argument, use.notes)
 
 
-def _indexable(data: Any, argument: str) -> Indexable:
+def _indexable(data: Any, argument: str, notes: Notes | None) -> Indexable:
     if isinstance(data, tf.distribute.DistributedDataset):
         raise TypeError(
             f"{argument} is already distributed. Pass the Dataset or the function that it was made from."
@@ -196,7 +199,7 @@ def _indexable(data: Any, argument: str) -> Indexable:
             "arrays, an object with __len__ and __getitem__, a Dataset, a function that returns one, or a "
             "generator."
         )
-    return Indexable(data, argument)
+    return Indexable(data, argument, notes)
 
 
 def _arrays(data: Data, argument: str) -> Any:

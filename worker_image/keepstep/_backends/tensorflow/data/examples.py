@@ -12,11 +12,10 @@ from keepstep._backends.tensorflow.data import rows
 from keepstep._backends.tensorflow.data.arrays import narrowed
 from keepstep._backends.tensorflow.data.loader import Loader
 from keepstep._backends.tensorflow.data.source import TensorSource, length_of
-from keepstep._core import randomness
 from keepstep._core.cluster.collective import Collective
 from keepstep._core.data.order import Order
 from keepstep._core.data.source import Batch, Key
-from keepstep._core.randomness import Purpose
+from keepstep._core.reporting.notes import Notes
 
 
 class Arrays:
@@ -32,19 +31,14 @@ class Arrays:
 class Indexable:
     """Anything with `__len__`, and a `__getitem__` that returns one example."""
 
-    def __init__(self, items: Any, argument: str) -> None:
-        self._items, self._argument, self.length = items, argument, len(items)
-        self.loader = Loader(items)
+    def __init__(self, items: Any, argument: str, notes: Notes | None) -> None:
+        self._argument, self.length = argument, len(items)
+        self.loader = Loader(items, argument, notes)
         if not self.length:
             raise ValueError(f"{argument} has no examples.")
 
     def take(self, indices: Any, position: tuple[int, ...]) -> Any:
-        examples = []
-        for index in indices.tolist():
-            # For each example, so that what it draws does not depend on who loads it.
-            randomness.reseed(Purpose.LOADING, *position, index)
-            examples.append(self._items[index])
-        return self._stack(examples)
+        return self._stack([self.loader.item(index, position) for index in indices.tolist()])
 
     def _stack(self, parts: list[Any]) -> Any:
         """Tuples and dicts are structure; a list of numbers is one array."""
@@ -100,3 +94,6 @@ class LoadedExamples(Examples):
 
     def can_overlap(self) -> bool:
         return not self._loader.uses_variables
+
+    def load_ahead(self, of_next_call: int, most: float) -> None:
+        self._loader.load_ahead(of_next_call, most)

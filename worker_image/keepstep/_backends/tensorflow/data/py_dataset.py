@@ -40,7 +40,7 @@ class NumberedBatches(TensorSource):
             raise ValueError(f"{argument} has no batches.")
         self.endless = self.batches is None
         self.identity = {"batches": self.batches, "shuffle": shuffle}
-        self._steps, self._loader = use.epoch_steps, Loader(items)
+        self._steps, self._loader = use.epoch_steps, Loader(items, argument, use.notes)
         self._opens = use.has_epochs and isinstance(items, keras.utils.PyDataset)
         # On the dataset itself: one that a callback holds is restored, and must not get its hooks twice.
         self._counter = f"_keepstep_hooks_{argument}_{use.evaluating}"
@@ -72,6 +72,9 @@ class NumberedBatches(TensorSource):
 
     def can_overlap(self) -> bool:
         return not self._loader.uses_variables
+
+    def load_ahead(self, of_next_call: int, most: float) -> None:
+        self._loader.load_ahead(of_next_call, most)
 
     def has_moved_on(self, lap: int, offset: int) -> bool:
         return bool(vars(self._items)[self._counter] > len(_Hook) * self._epoch(lap, offset - 1) + _Hook.END)
@@ -119,5 +122,4 @@ class NumberedBatches(TensorSource):
         return self.batches and min(self.batches, self._length() or self.batches)
 
     def _load(self, number: int, position: tuple[int, ...]) -> Any:
-        randomness.reseed(Purpose.LOADING, *position, number)
-        return as_batch(self._items[number], self._where)
+        return as_batch(self._loader.item(number, position), self._where)
