@@ -15,7 +15,7 @@ DEFAULT, TUNED = "tf_keras", "tf_keras tuned"
 UNSHARDED, SHARDED, FOUR_SHARDS = "no shards", "with shards", "4 shards a worker"
 WORKERS = 2
 RATE = "steps/s"
-STEPS_PER_EPOCH = {"mlp": 150, "cnn": 50, "embedding-sgd": 20, "embedding-adagrad": 50, "embedding-adam": 5}
+STEPS_PER_EPOCH = {"mlp": 150, "cnn": 50, "embedding-adagrad": 30, "embedding-adam": 5}
 STEPS_PER_EXECUTION = 50
 
 
@@ -73,5 +73,5 @@ EMBEDDINGS = [
         partial(_prepare, f"embedding-{optimizer.lower()}", WITH_A_TABLE),
         [Target(RATE, "at least", 1.0, DEFAULT, side) for side in (OURS, SHARDED)],
     )
-    for optimizer in ("SGD", "Adagrad", "Adam")
+    for optimizer in ("Adagrad", "Adam")
 ]

@@ -12,6 +12,7 @@ from devices import pretend_devices
 import keepstep
 from keepstep._backends.tensorflow.cluster import sparse
 from keepstep._backends.tensorflow.patches import tables
+from keepstep._keras.step.graph import KerasStep
 
 pretend_devices()
 # The first table gets a bucket of its own, and the second shares one.
@@ -22,6 +23,17 @@ words, users = rng.integers(-8, 70, (33, 7)), rng.integers(16, size=33)
 x, y = (words, users), rng.normal(size=(33, 1)).astype("float32")
 layers, optimizers, merged, in_rows = keras.layers, keras.optimizers, sparse.merged, []
 sparse.merged = lambda *arguments: in_rows.append(True) or merged(*arguments)
+in_step = KerasStep.in_step
+
+
+def watched(*arguments):
+    results, operations = in_step(*arguments), tf.compat.v1.get_default_graph().get_operations()
+    if any(each.type == "ReadVariableOp" and each.outputs[0].shape == (80, 5) for each in operations):
+        print(f"{kind} reads the whole table")
+    return results
+
+
+KerasStep.in_step = watched
 
 
 class OwnStep(keras.Model):

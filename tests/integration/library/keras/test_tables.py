@@ -28,6 +28,8 @@ def test_rows_give_the_bits_of_dense_gradients(tmp_path, workers, devices, shard
     ended = train(tmp_path, workers, both, shards, devices=devices)
     result = ended.result
     assert all(f"] {each} was summed in rows" in ended.output for each in kinds.split())
+    assert f"] {kinds.split()[0]} reads the whole table" not in ended.output
+    assert f"] dense_{kinds.split()[0]} reads the whole table" in ended.output
     assert {x: result[x] for x in kinds.split()} == {x: result[f"dense_{x}"] for x in kinds.split()}
 
 

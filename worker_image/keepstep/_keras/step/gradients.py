@@ -72,7 +72,7 @@ class Gradients:
                 stack.enter_context(self._dialect.losses_of_a_share(self._fraction, self._part_of_all))
                 stack.enter_context(added_sums_as_means(model, self._fraction))
             if not collective.coordinator:
-                stack.enter_context(tables.read_by_rows(self._updated_by_rows()))
+                stack.enter_context(tables.read_by_rows(self._updated_by_rows(), collective.local))
             if self._weighs_loss:
                 stack.enter_context(self._loss_weighed())
             elif collective.replicas > 1 and not self._withhold:

@@ -1,6 +1,6 @@
 """Reads and updates only some rows of a large table of Keras 3, such as an `Embedding`'s."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -40,13 +40,16 @@ def is_updated_by_rows(variable: Any, optimizer: Any) -> bool:
     return not (requires_determinism() and tf.config.get_visible_devices("GPU"))
 
 
-def read_by_rows(variables: Iterable[Any]) -> AbstractContextManager[None]:
-    """Keras reads the whole variable for a look-up, and once rows of it were updated, each read copies it."""
+def read_by_rows(variables: Iterable[Any], local: Callable[[Any], Any]) -> AbstractContextManager[None]:
+    """Keras reads the whole variable for a look-up, and once rows of it were updated, each read copies it.
+
+    So would TensorFlow for a mirrored variable, of which `local` gives the replica's copy.
+    """
     tables, take = {id(each) for each in variables if isinstance(each, keras.Variable)}, ops.take
 
     def take_rows(x: Any, indices: Any, axis: int | None = None) -> Any:
         if id(x) in tables and axis == 0 and isinstance(indices, tf.Tensor):
-            return tf.gather(x.value, tf.where(indices < 0, indices + x.shape[0], indices))
+            return tf.gather(local(x), tf.where(indices < 0, indices + x.shape[0], indices))
         return take(x, indices, axis)
 
     return together(replaced(each, "take", take_rows) for each in (ops, keras.ops) if tables)

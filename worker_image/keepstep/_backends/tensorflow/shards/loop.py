@@ -108,7 +108,7 @@ def _without_peers() -> AbstractContextManager[None]:
 def _differentiated(
     loss_of: Callable[..., Any], sources: list[Any], data: Any, more: Sequence[Any], has_aux: bool
 ) -> tuple[Any, list[Any]]:
-    with tables.read_by_rows(filter(tables.is_large, sources)), tf.GradientTape() as tape:
+    with tables.read_by_rows(filter(tables.is_large, sources), backing), tf.GradientTape() as tape:
         result = loss_of(None if data is None else tf.nest.map_structure(rows.as_tensor, data), *more)
     loss = loss_in(result, has_aux=has_aux)
     if not (tf.is_tensor(loss) and loss.shape.rank == 0):
