@@ -1,4 +1,4 @@
-"""A stage with embeddings for each of the `kinds`. With `dense_` before it, their gradients are summed whole."""
+"""A stage with embeddings for each of the `kinds`. After `dense_`, their gradients are summed whole."""
 
 import hashlib
 import json

@@ -23,9 +23,8 @@ _DENSE_OPTIONS = (
 
 
 def is_large(variable: Any) -> bool:
-    return bool(
-        tf.TensorShape(variable.shape).num_elements() * tf.as_dtype(variable.dtype).size >= LARGE_BYTES
-    )
+    size = tf.TensorShape(variable.shape).num_elements() or 0
+    return bool(size * tf.as_dtype(variable.dtype).size >= LARGE_BYTES)
 
 
 def is_updated_by_rows(variable: Any, optimizer: Any) -> bool:
@@ -48,7 +47,9 @@ def read_by_rows(variables: Iterable[Any], local: Callable[[Any], Any]) -> Abstr
     tables, take = {id(each) for each in variables if isinstance(each, keras.Variable)}, ops.take
 
     def take_rows(x: Any, indices: Any, axis: int | None = None) -> Any:
-        if id(x) in tables and axis == 0 and isinstance(indices, tf.Tensor):
+        are_rows = axis == 0 and isinstance(indices, tf.Tensor) and indices.dtype in (tf.int32, tf.int64)
+        # With mixed precision, its value may be a tensor of another type.
+        if are_rows and id(x) in tables and isinstance(x.value, tf.Variable):
             return tf.gather(local(x), tf.where(indices < 0, indices + x.shape[0], indices))
         return take(x, indices, axis)
 
