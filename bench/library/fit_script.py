@@ -22,6 +22,7 @@ run = keepstep.init(shards=shards or None) if dialect == "keras" else None
 strategy = run.strategy if run else tf.distribute.MultiWorkerMirroredStrategy()
 shape = {"mlp": (64,), "cnn": (28, 28, 1), "embedding": (LOOKED_UP,)}[kind]
 random = np.random.default_rng(0)
+x: Any
 x, y = random.random((steps * BATCH, *shape), np.float32), random.integers(CLASSES, size=steps * BATCH)
 if kind == "embedding":
     x = random.integers(ROWS, size=x.shape, dtype=np.int32)

@@ -77,5 +77,5 @@ data: Any = (
     (x, y) if kind == "arrays" else [Examples() if run and kind == "examples" else Batches(workers=threads)]
 )
 clock = keras.callbacks.LambdaCallback(on_epoch_begin=before_epoch, on_epoch_end=after_epoch)
-fit = partial(run.fit, model, export=False) if run else model.fit
+fit: Any = partial(run.fit, model, export=False) if run else model.fit
 fit(*data, batch_size=BATCH, epochs=EPOCHS, shuffle=False, verbose=0, callbacks=[clock])
