@@ -20,7 +20,7 @@ def train(folder, workers, kinds, shards=0, **options):
         # From three replicas on, the order of the additions matters.
         (3, 1, 0, "several"),
         (1, 3, 0, "own_step"),
-        (1, 1, 3, "xla clipped loss_scaling own_clipping loop"),
+        (1, 1, 3, "own_clipping xla clipped loss_scaling loop"),
     ],
 )
 def test_rows_give_the_bits_of_dense_gradients(tmp_path, workers, devices, shards, kinds):
