@@ -20,7 +20,7 @@ from keepstep_operator.planning.observed.snapshot import Observed
 from keepstep_operator.planning.planner import plan
 from keepstep_operator.resource.job import TrainingJob
 from keepstep_operator.resource.storage import Storage
-from keepstep_operator.runtime.watches.agents import LONGEST_HOLD_SECONDS, SILENCE_SECONDS, TIMEOUT_SECONDS
+from keepstep_operator.runtime.watches.agents import INTERVAL_SECONDS, SILENCE_SECONDS, TIMEOUT_SECONDS
 from keepstep_operator.settings import Settings
 
 # In seconds. A trace counts a machine from when it can run a pod.
@@ -118,9 +118,7 @@ class SpotCluster:
             self.job,
             [each.pod for each in workers],
             {each.pod.uid: self._with_steps(each, each.report) for each in heard if each.report},
-            unanswered={
-                uid for uid, each in silences.items() if each >= LONGEST_HOLD_SECONDS + TIMEOUT_SECONDS
-            },
+            unanswered={uid for uid, each in silences.items() if each >= INTERVAL_SECONDS + TIMEOUT_SECONDS},
         )
         decision = plan(observed, _SETTINGS, self.time)
         self._apply(decision)
@@ -173,7 +171,7 @@ class SpotCluster:
         if group and all(each.lost_at is not None for each in group.members):
             steps = group.steps(self.now)
             group.lost_steps = min(steps, (group.resumed + steps) % SAVE_EVERY_STEPS)
-        for seconds in (LONGEST_HOLD_SECONDS + TIMEOUT_SECONDS, SILENCE_SECONDS):
+        for seconds in (INTERVAL_SECONDS + TIMEOUT_SECONDS, SILENCE_SECONDS):
             self._after(seconds, lambda: None)  # the operator's requests time out
         self._after(TO_MISS_A_NODE, self._remove, worker)
 

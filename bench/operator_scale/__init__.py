@@ -1,1 +1,1 @@
-"""How fast, and at what cost, the operator creates pods on a real API server without nodes."""
+"""How fast, and at what cost, the operator creates and resizes jobs on a real API server without nodes."""

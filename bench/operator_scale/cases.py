@@ -5,6 +5,7 @@ from functools import partial
 
 from bench.case import OURS, Case, Setting, Sides, Target
 from bench.operator_scale.jobs import indexed_job, indexed_job_of_our_pods
+from bench.operator_scale.resize import RESIZE, shrinking_jobs
 from bench.operator_scale.sides import CPU, MEMORY, TIME, by_job_controller, by_operator, two_lives
 
 DEFAULT = "Job controller"
@@ -36,6 +37,23 @@ def _growth(setting: Setting) -> AbstractContextManager[Sides]:
     return nullcontext({OURS: partial(two_lives, jobs, 4), TENTH: partial(two_lives, jobs // 10, 4)})
 
 
+def _resize(setting: Setting, *, notice: bool) -> AbstractContextManager[Sides]:
+    sizes = {OURS: 32} if setting.tiny else {"64 pods": 64, "256 pods": 256, OURS: 1000}
+    return shrinking_jobs(sizes, notice=notice)
+
+
+RESIZE_AT_EVICTION = Case(
+    "resize",
+    "The operator's share when one of 1,000 simulated pods is evicted",
+    partial(_resize, notice=True),
+    [Target(RESIZE, "at most", 5)],
+)
+RESIZE_AT_KILL = Case(
+    "resize-kill",
+    "The operator's share when one of 1,000 simulated pods is killed",
+    partial(_resize, notice=False),
+    [Target(RESIZE, "at most", 5)],
+)
 MANY_JOBS = Case(
     "many-jobs",
     "1,000 jobs of 4 pods",
@@ -43,6 +61,7 @@ MANY_JOBS = Case(
     [
         Target(TIME, "at most", 0.25, peer=DEFAULT),
         Target(TIME, "at most", 1.25, peer=LIFTED),
+        Target(TIME, "at most", 1.0, peer=SAME_PODS),
         Target(MEMORY, "at most", 250),
     ],
 )

@@ -31,6 +31,12 @@ def training_job(workers: int) -> Json:
     return {"apiVersion": API_VERSION, "kind": JOB_KIND, "spec": {"roles": roles}}
 
 
+def elastic_job(workers: int) -> Json:
+    job = training_job(workers)
+    job["spec"]["roles"]["worker"]["minReplicas"] = 1
+    return job
+
+
 def indexed_job(workers: int, pod: Json = _POD) -> Json:
     size = {"completions": workers, "parallelism": workers}
     spec = {**size, "completionMode": "Indexed", "template": {"spec": pod}}

@@ -1,7 +1,9 @@
-"""The agent's read-only routes: /metrics, /status, and /ready for the startup probe."""
+"""The agent's routes. /metrics, /status and /ready only read; /assignment takes the operator's key."""
 
 import errno
+import os
 import socket
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -9,6 +11,7 @@ from dataclasses import replace
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -20,16 +23,33 @@ from prometheus_client.utils import floatToGoString
 from keepstep.protocol import names
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.clipping import status_answer
-from keepstep.protocol.folder import AttemptFolder, assignment_checksum, read_assignment, read_record
+from keepstep.protocol.folder import (
+    SENT_ASSIGNMENT,
+    AttemptFolder,
+    assignment_text,
+    read_assignment,
+    read_record,
+    write_text,
+)
 from keepstep.protocol.names import JOB_METRIC_LABELS
-from keepstep.protocol.records import STEP_DURATION_BOUNDS, Progress, StoreState, origin_of
+from keepstep.protocol.records import (
+    STEP_DURATION_BOUNDS,
+    Assignment,
+    Progress,
+    StoreState,
+    checksum_of,
+    origin_of,
+)
+from keepstep.protocol.stamps import opens, outranks, stamp_of
 from keepstep_agent.config import Config
 from keepstep_agent.status import Status
 
 Answer = tuple[HTTPStatus, str, bytes]
 Route = Callable[[Mapping[str, str]], Answer]
 
-LONGEST_HOLD_SECONDS = 5
+LONGEST_HOLD_SECONDS = 60
+# All of a pod's annotations together may have no more.
+ASSIGNMENT_BYTES = 256 * 1024
 HOLD_POLL_SECONDS = 0.025
 LABELS = [*JOB_METRIC_LABELS, "role", "index"]
 
@@ -57,8 +77,12 @@ def make_server(config: Config, current: Callable[[], Status]) -> ThreadingHTTPS
         while report.milestone == query.get("after") and time.monotonic() < give_up_at:
             time.sleep(HOLD_POLL_SECONDS)
             report = current().report(live=True)
-        origin = origin_of(config.job_uid, *config.slot)
-        report = replace(report, origin=origin, assignment_checksum=assignment_checksum())
+        report, told = replace(report, origin=origin_of(config.job_uid, *config.slot)), assignment_text()
+        if told:
+            stamp = stamp_of(told)
+            report = replace(
+                report, assignment_checksum=checksum_of(told), assignment_lock=stamp.lock if stamp else None
+            )
         return HTTPStatus.OK, "application/json", status_answer(report).encode()
 
     def metrics(_: Mapping[str, str]) -> Answer:
@@ -101,7 +125,7 @@ def _peers_resolve() -> bool:
 
 class _Server(ThreadingHTTPServer):
     def __init__(self, host: str, port: int, routes: Mapping[str, Route]) -> None:
-        self.routes = routes
+        self.routes, self.assigning = routes, threading.Lock()
         super().__init__((host, port), _Handler, bind_and_activate=False)
         self.socket.close()
         self.socket = _listen(host, port)
@@ -118,7 +142,34 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
         route = self.server.routes.get(path, lambda _: (HTTPStatus.NOT_FOUND, "text/plain", b""))
-        status, content_type, body = route(dict(parse_qsl(query)))
+        self._answer(*route(dict(parse_qsl(query))))
+
+    def do_PUT(self) -> None:
+        """Answers as /status does, whose checksum tells whether the assignment is the one that counts."""
+        path, _, query = self.path.partition("?")
+        if refusal := self._take_assignment() if path == names.ASSIGNMENT_ROUTE else HTTPStatus.NOT_FOUND:
+            self._answer(refusal, "text/plain", b"")
+        else:
+            self._answer(*self.server.routes[names.STATUS_ROUTE](dict(parse_qsl(query))))
+
+    def _take_assignment(self) -> HTTPStatus | None:
+        size = self.headers.get("Content-Length", "")[:9]
+        if not size.isdecimal() or int(size) > ASSIGNMENT_BYTES:
+            return HTTPStatus.BAD_REQUEST
+        body = self.rfile.read(int(size))
+        if not opens(self.headers.get(names.KEY_HEADER, ""), assignment_text()):
+            return HTTPStatus.FORBIDDEN
+        try:
+            Assignment.from_json(text := body.decode())
+        except (ValueError, TypeError, AttributeError):
+            return HTTPStatus.BAD_REQUEST
+        # On a full disk the operator sees the old checksum, and sets the annotation.
+        with self.server.assigning, suppress(OSError):
+            if outranks(text, assignment_text()):
+                write_text(Path(os.environ[names.POD_DIR], SENT_ASSIGNMENT), text)
+        return None
+
+    def _answer(self, status: HTTPStatus, content_type: str, body: bytes) -> None:
         self.send_response(status)
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))

@@ -12,6 +12,7 @@ from keepstep_operator.resource.job import Metadata, TrainingJob
 
 TRAINER_ANNOTATION = f"{names.GROUP}/trainer"
 LAUNCHER_ANNOTATION = f"{names.GROUP}/launcher"
+LAST_ATTEMPT_ANNOTATION = f"{names.GROUP}/last-attempt"
 REDELIVERED_ANNOTATION = f"{names.GROUP}/redelivered"
 RELEASED_ANNOTATION = f"{names.GROUP}/released"
 

@@ -36,7 +36,8 @@ class Decision:
     mark_final: list[Pod] = field(default_factory=list)
     # To be marked Failed, which Kueue waits for and no kubelet is going to do.
     mark_failed: list[Pod] = field(default_factory=list)
-    # These alone go before the status, which forgets them.
+    # These two go before the status, which forgets them. The pods are to be marked with their attempt.
+    record_attempt: list[Pod] = field(default_factory=list)
     delete_groups: list[str] = field(default_factory=list)
     service: Json | None = None
     pod_groups: list[Json] = field(default_factory=list)

@@ -46,6 +46,7 @@ def plan(observed: Observed, settings: Settings, now: datetime) -> Decision:
     notice.check_notice(job, before, decision, now)
     job_notes.record_notes(job, before, decision)
     _sum_up(job, after, decision, now)
+    pod_reuse.record_attempts(job.status, before, decision)
     decide_write(observed, job.status, decision, now)
     return decision
 

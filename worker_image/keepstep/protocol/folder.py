@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 from dataclasses import fields, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +27,15 @@ from keepstep.protocol.records import (
     Standby,
     StoreState,
     Training,
-    checksum_of,
 )
 from keepstep.protocol.stall import Stall
+from keepstep.protocol.stamps import outranks
 
 LIBRARY = "library"
 LAUNCHER = "keepstep_launch.py"
 MIRRORED = "checkpoints"
+# The last assignment that the operator sent straight to the agent.
+SENT_ASSIGNMENT = "assignment.json"
 # A checkpoint's name while it is being written.
 DRAFT = ".draft"
 # A file in a checkpoint whose state is not that of a step boundary: it is stored, never resumed from.
@@ -248,13 +251,27 @@ def touch(path: Path) -> bool:
 
 
 def read_assignment() -> Assignment | None:
-    return read_record(Path(os.environ[names.ASSIGNMENT_FILE]), Assignment)
+    return _parse_assignment(text) if (text := assignment_text()) else None
 
 
-def assignment_checksum() -> int | None:
-    with contextlib.suppress(FileNotFoundError):
-        return checksum_of(Path(os.environ[names.ASSIGNMENT_FILE]).read_text(encoding="utf-8"))
-    return None
+# It is read many times a second, and has the address of every member.
+@lru_cache(maxsize=1)
+def _parse_assignment(text: str) -> Assignment:
+    return Assignment.from_json(text)
+
+
+def assignment_text() -> str:
+    """Of the one that counts. Empty if the pod has none."""
+    annotated = _text_of(Path(os.environ[names.ASSIGNMENT_FILE]))
+    sent = _text_of(Path(os.environ[names.POD_DIR], SENT_ASSIGNMENT))
+    return sent if outranks(sent, annotated) else annotated
+
+
+def _text_of(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace").strip()
+    except FileNotFoundError:
+        return ""
 
 
 def write_termination_message(report: Report) -> None:

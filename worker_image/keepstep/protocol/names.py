@@ -37,6 +37,9 @@ AGENT_PORT = 9464
 # By which a pod on the host's network declares the one that it has instead.
 AGENT_PORT_NAME = "keepstep"
 STATUS_ROUTE = "/status"
+ASSIGNMENT_ROUTE = "/assignment"
+# Not Authorization, which a service mesh may take for its own.
+KEY_HEADER = "Keepstep-Key"
 # On every metric of a job, whether the operator or an agent serves it.
 JOB_METRIC_LABELS = ("training_job", "training_namespace")
 

@@ -45,7 +45,7 @@ class Action:
 
 @dataclass(frozen=True)
 class Assignment(Record):
-    """What the operator wants of a pod. It travels as an annotation and arrives as a file."""
+    """What the operator wants of a pod. It arrives as a file, from an annotation or through the agent."""
 
     attempt: int
     action: str
@@ -384,6 +384,8 @@ class Report(Training, Holdings):
     pending_exit_code: int | None = None
     # Only from `/status`: the `checksum_of` the assignment that has reached the pod.
     assignment_checksum: int | None = None
+    # Likewise: the lock in its stamp. Whoever has that key may send the agent the next assignment.
+    assignment_lock: str | None = None
     # Likewise: what the pod does before it can start a script, in words that follow its slot's name.
     preparing: str | None = None
 

@@ -1,12 +1,13 @@
 """The little that the planner needs to know of a pod."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import lru_cache
 
 from keepstep.protocol import names
 from keepstep.protocol.records import Action, Assignment, Outcome, Report, checksum_of, outcome_of
 from keepstep.protocol.slot import Slot
+from keepstep.protocol.stamps import without_stamp
 from keepstep.protocol.status import Reason
 from keepstep_operator.manifests import kueue, mesh, naming
 from keepstep_operator.manifests.ports import USUAL_PORTS, Ports, read_ports
@@ -46,6 +47,8 @@ class Pod:
     slot: Slot
     # The one that it was made for, or the last that it was told to start.
     attempt: int
+    # The last that the API server shows it to be a member of. It lacks what was sent straight to the agent.
+    recorded_attempt: int = 0
     has_launcher: bool = True
     grace_seconds: int = 30
     assignment: Assignment | None = None
@@ -97,9 +100,30 @@ class Pod:
     agent_crash: str | None = None
     agent_keeps_crashing: bool = False
 
+    def told(self, assignment: Assignment, checksum: int) -> "Pod":
+        attempt, is_newcomer = max(self.attempt, assignment.attempt), _is_for_newcomer(assignment)
+        return replace(
+            self,
+            assignment=assignment,
+            assignment_checksum=checksum,
+            attempt=attempt,
+            is_newcomer=is_newcomer,
+        )
+
+    def recorded_in(self, attempt: int) -> "Pod":
+        if attempt <= self.recorded_attempt:
+            return self
+        return replace(self, recorded_attempt=attempt, attempt=max(self.attempt, attempt), is_newcomer=False)
+
     @property
     def action(self) -> str | None:
         return self.assignment.action if self.assignment else None
+
+    @property
+    def assignment_lags(self) -> bool:
+        """It is a member of an attempt, and its assignment is from before that began."""
+        told = self.assignment
+        return told is not None and (told.attempt < self.attempt or told.action == Action.PREPARE)
 
     @property
     def default_shards(self) -> int | None:
@@ -182,7 +206,11 @@ def read_pod(pod: Json) -> Pod | None:
     init_exits = (_exit(each["name"], each["state"]) for each in inits if each["name"] not in sidecars)
     agent: Json = next((each for each in inits if each["name"] == names.AGENT_CONTAINER), {})
     gates = [each["name"] for each in spec.get("schedulingGates", [])]
-    assignment = _assignment(told := annotations.get(names.ASSIGNMENT_ANNOTATION, ""))
+    told = annotations.get(names.ASSIGNMENT_ANNOTATION, "")
+    assignment = _assignment(without_stamp(told))
+    attempt = max(attempt, assignment.attempt) if assignment else attempt
+    is_newcomer = _is_for_newcomer(assignment)
+    last_attempt = annotations.get(naming.LAST_ATTEMPT_ANNOTATION, "")[:9]
     crash = _agent_crash(agent)
     halted = spec.get("activeDeadlineSeconds") == HALT_SECONDS
     return Pod(
@@ -192,12 +220,13 @@ def read_pod(pod: Json) -> Pod | None:
         job_name=job_name,
         job_uid=job_uid,
         slot=slot,
-        attempt=max(attempt, assignment.attempt) if assignment else attempt,
+        attempt=attempt,
+        recorded_attempt=0 if is_newcomer else attempt,
         has_launcher=has_launcher,
         grace_seconds=spec.get("terminationGracePeriodSeconds", 30),
         assignment=assignment,
         assignment_checksum=checksum_of(told),
-        is_newcomer=bool(assignment and assignment.default_shards and assignment.action == Action.PREPARE),
+        is_newcomer=is_newcomer,
         halted=halted,
         released=naming.RELEASED_ANNOTATION in annotations,
         gated_by=labels.get(names.KUEUE_QUEUE_LABEL) if kueue.GATE in gates else None,
@@ -227,7 +256,11 @@ def read_pod(pod: Json) -> Pod | None:
         agent_is_down=bool(agent) and "running" in trainer and "running" not in agent["state"],
         agent_crash=crash,
         agent_keeps_crashing=bool(crash) and "running" in trainer and _keeps_crashing(agent),
-    )
+    ).recorded_in(int(last_attempt) if last_attempt.isdecimal() else 0)
+
+
+def _is_for_newcomer(assignment: Assignment | None) -> bool:
+    return bool(assignment and assignment.default_shards and assignment.action == Action.PREPARE)
 
 
 def _agent_report(agent: Json) -> Report | None:

@@ -34,7 +34,15 @@ _UNPRINTABLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\
 # A report's plain fields, by what bounds them.
 _REFUSALS = ("refusal", "refusal_if_finished", "script_refusal")
 _WORDS = (*_REFUSALS, "activity", "origin", "outcome", "phase", "similar_run")
-_MESSAGES = ("hang", "inexact", "preparing", "script_refusal_message", "storage_error", "warning")
+_MESSAGES = (
+    "assignment_lock",
+    "hang",
+    "inexact",
+    "preparing",
+    "script_refusal_message",
+    "storage_error",
+    "warning",
+)
 _TEXTS = dict.fromkeys(_WORDS, MAX_WORD) | dict.fromkeys(_MESSAGES, MAX_MESSAGE)
 _STALLS = ("idle_seconds", "spinning_seconds", "stall_seconds")
 _AMOUNTS = (*_STALLS, "commit_seconds", "first_writer", "save_seconds", "skipped", "stop_seconds")

@@ -7,6 +7,7 @@ told when to stop.
 An elastic job waits for a replacement only if it would have too few workers without.
 """
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from keepstep.protocol.records import STOP_MARGIN_SECONDS, Action
@@ -14,7 +15,7 @@ from keepstep.protocol.status import Cause, ConditionType, Reason
 from keepstep_operator.planning.decision import Decision, Event
 from keepstep_operator.planning.observed.pods import Pod, Remark
 from keepstep_operator.planning.observed.snapshot import Observed
-from keepstep_operator.planning.restart import pod_reuse, resizing
+from keepstep_operator.planning.restart import pod_reuse, resizing, startup
 from keepstep_operator.planning.status.notice import drain_notice
 from keepstep_operator.resource.job import TrainingJob
 from keepstep_operator.resource.status import Status
@@ -49,6 +50,17 @@ def why_it_ends(job: TrainingJob, observed: Observed, decision: Decision, now: d
         attempt.strategy = "Handover"
         return f"attempt {attempt.number} is ready"
     return None if decision.wait_until(until, now) else _why_no_longer(job)
+
+
+def tell_to_get_ready(job: TrainingJob, observed: Observed, decision: Decision) -> None:
+    """The pods that stay train on, and their launchers start the next attempt's script."""
+    status, start = job.status, None
+    for pod in pod_reuse.staying(status, observed):
+        if (told := pod.assignment) is None or pod.assignment_lags:
+            start = start or startup.start_of(job, status.attempts[-2], observed)
+            told = replace(start, grace_seconds=pod.grace_seconds)
+        if told.successor != status.attempt:
+            decision.assign.append((pod, replace(told, successor=status.attempt)))
 
 
 def end(status: Status, why: str, decision: Decision, now: datetime) -> None:
@@ -92,7 +104,9 @@ def _end_of(pod: Pod, status: Status, observed: Observed) -> datetime | None:
 def _trains(pod: Pod, observed: Observed) -> bool:
     report = observed.live_reports.get(pod.uid)
     is_there = pod.trainer_running and not (pod.gone or pod.node_lost)
-    return is_there and pod.action == Action.START and not (report and report.outcome)
+    # The attempt has taken a step, so a pod whose annotation is an earlier one's had its Start directly.
+    has_started = pod.action == Action.START or pod.assignment_lags
+    return is_there and has_started and not (report and report.outcome)
 
 
 def _is_ready(status: Status, pod: Pod, observed: Observed) -> bool:

@@ -43,14 +43,15 @@ def may_hand_over(job: TrainingJob) -> bool:
 def attribute_pods(status: Status, observed: Observed) -> Observed:
     """Each pod in the attempt that it last started, and with no report but that attempt's.
 
-    A kept pod's annotation and its reports follow status only after a while.
+    A kept pod's reports follow status only after a while, and its annotation may stay behind for good.
     """
     started = next((each for each in reversed(status.attempts) if each.start_time), None)
     kept, pods = {*status.kept_pods, *_late_members(status, started, observed)}, []
     live, unasked = dict(observed.live_reports), set(observed.unasked)
     for pod in observed.pods:
-        if pod.name in kept:
-            pod = replace(pod, attempt=started.number if started else pod.attempt, is_newcomer=False)
+        attempt = started.number if started else pod.attempt
+        if pod.name in kept and (pod.is_newcomer or pod.attempt != attempt):
+            pod = replace(pod, attempt=attempt, is_newcomer=False)
         if started and _has_fallen_silent(pod, started, observed):
             pod = replace(pod, node_lost=True, node_loss=", or no longer answers")
             live.pop(pod.uid, None)
@@ -63,6 +64,13 @@ def attribute_pods(status: Status, observed: Observed) -> Observed:
             unasked.add(pod.uid)
         pods.append(pod)
     return replace(observed, pods=pods, live_reports=live, unasked=unasked)
+
+
+def record_attempts(status: Status, before: Observed, decision: Decision) -> None:
+    """Of the pods that status ceases to list, since the next operator could not tell theirs otherwise."""
+    if dropped := set(before.job.status.kept_pods).difference(status.kept_pods):
+        pods = (pod for pod in before.pods if pod.name in dropped and not pod.gone)
+        decision.record_attempt += [pod for pod in pods if pod.attempt > pod.recorded_attempt]
 
 
 def member_pods(status: Status, observed: Observed) -> dict[Slot, Pod]:
@@ -121,15 +129,12 @@ def drop_unfit_pods(job: TrainingJob, observed: Observed, decision: Decision, no
 
 
 def tell_to_stay(job: TrainingJob, observed: Observed, decision: Decision) -> None:
-    """Their scripts stop, unless a handover is under way, and their launchers start the next attempt's."""
+    """Unless a handover is under way: their scripts stop, and their launchers start the next attempt's."""
     status = job.status
-    for pod in staying(status, observed):
-        if status.handover_until and pod.assignment:
-            wanted = replace(pod.assignment, successor=status.attempt)
-        else:
-            wanted = _stop_for(status.attempt, job, pod)
-        is_told = pod.assignment in (wanted, replace(wanted, may_stay=True))
-        decision.assign += [] if is_told else [(pod, wanted)]
+    for pod in () if status.handover_until else staying(status, observed):
+        told, wanted = pod.assignment, _stop_for(status.attempt, job, pod)
+        if told != wanted and told != replace(wanted, may_stay=True):
+            decision.assign.append((pod, wanted))
 
 
 def tell_to_stay_on_trial(job: TrainingJob, pod: Pod, decision: Decision) -> None:

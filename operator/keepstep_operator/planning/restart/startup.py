@@ -22,6 +22,7 @@ from keepstep_operator.planning.scheduling.partial_placement import return_time
 from keepstep_operator.planning.status.running import STARTING, why_late
 from keepstep_operator.resource.job import TrainingJob
 from keepstep_operator.resource.members import indexes_by_role
+from keepstep_operator.resource.status import Attempt
 
 
 def awaited_commit(job: TrainingJob, observed: Observed, decision: Decision, now: datetime) -> Remark | None:
@@ -93,32 +94,39 @@ def record_start(job: TrainingJob, observed: Observed, decision: Decision, now: 
 
 def tell_to_start(job: TrainingJob, observed: Observed, decision: Decision) -> None:
     """Each pod takes its rank, and whether it leads, from this assignment's members."""
-    number, pods = job.status.attempt, observed.pods_of(job.status.attempt)
-    # These may change while the attempt runs.
-    controls: dict[str, Any] = {
+    attempt, controls, untold = job.status.attempts[-1], _controls(job), []
+    for pod in observed.pods_of(attempt.number).values():
+        told = pod.assignment
+        if not told or (told.attempt, told.action) != (attempt.number, Action.START):
+            untold.append(pod)
+        elif not (pod.exit or pod.deleted or controls.items() <= vars(told).items()):
+            decision.assign.append((pod, replace(told, **controls)))
+    if untold:
+        start = start_of(job, attempt, observed)
+        decision.assign += [(pod, replace(start, grace_seconds=pod.grace_seconds)) for pod in untold]
+
+
+def start_of(job: TrainingJob, attempt: Attempt, observed: Observed) -> Assignment:
+    """A new operator sends it again to pods that run already, by when some of their peers may be gone."""
+    slots, pods = job.members_of(attempt), observed.pods_of(attempt.number)
+    if all(slot in pods and pods[slot].has_launcher for slot in slots):
+        # Addresses spare TensorFlow the seconds of back-off that a name costs when it resolves late.
+        cluster = naming.cluster({slot: pods[slot].peer_address for slot in slots})
+    else:
+        cluster = cluster_by_name(job, slots)
+    checkpointed, members = job.status.checkpoint is not None, indexes_by_role(slots)
+    return Assignment(attempt.number, Action.START, cluster, checkpointed, members=members, **_controls(job))
+
+
+def _controls(job: TrainingJob) -> dict[str, Any]:
+    """What may change while an attempt runs."""
+    return {
         "progress_deadline_seconds": job.spec.progress_deadline_seconds,
         "leader_is_done": str(job.leader) in (job.status.attempts[-1].finished or ()),
         "may_stay": pod_reuse.may_keep(job),
         "may_hand_over": pod_reuse.may_hand_over(job),
         "default_shards": job.default_shards,
     }
-    untold = []
-    for pod in pods.values():
-        told = pod.assignment
-        if not told or (told.attempt, told.action) != (number, Action.START):
-            untold.append(pod)
-        elif not (pod.exit or pod.deleted) and (edited := replace(told, **controls)) != told:
-            decision.assign.append((pod, edited))
-    if not untold:
-        return
-    if all(pod.has_launcher for pod in pods.values()):
-        # Addresses spare TensorFlow the seconds of back-off that a name costs when it resolves late.
-        cluster = naming.cluster({slot: pods[slot].peer_address for slot in job.members})
-    else:
-        cluster = cluster_by_name(job, job.members)
-    checkpointed, members = job.status.checkpoint is not None, indexes_by_role(job.members)
-    start = Assignment(number, Action.START, cluster, checkpointed, members=members, **controls)
-    decision.assign += [(pod, replace(start, grace_seconds=pod.grace_seconds)) for pod in untold]
 
 
 def _missing(job: TrainingJob, observed: Observed) -> list[Slot]:

@@ -64,7 +64,11 @@ def _tell_to_stop(pod: Pod, decision: Decision, *, stacks: bool, may_stay: bool 
         decision.halt += [] if pod.halted or pod.agent_is_down else [pod]
         return
     told = pod.assignment
-    if not (told and told.action == Action.STOP) or told.successor or (told.may_stay and not may_stay):
+    if (
+        not (told and (told.attempt, told.action) == (pod.attempt, Action.STOP))
+        or told.successor
+        or (told.may_stay and not may_stay)
+    ):
         stop = Assignment(
             pod.attempt,
             Action.STOP,

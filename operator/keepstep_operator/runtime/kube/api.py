@@ -83,7 +83,7 @@ def is_refusal(error: ApiError) -> bool:
 class Api:
     _client: Any
     _answered: Callable[[], None]
-    _may_write: Callable[[], bool] = lambda: True
+    may_write: Callable[[], bool] = lambda: True
     # A delay outlasts the caller who was told it: the election, which cannot wait, must not ask sooner.
     _not_before: dict[Hashable, float] = field(default_factory=dict)
 
@@ -103,7 +103,7 @@ class Api:
 
     def fenced(self, may_write: Callable[[], bool]) -> "Api":
         """A process that wakes from a freeze may get to a write before its timers tell it to stop."""
-        return replace(self, _may_write=may_write)
+        return replace(self, may_write=may_write)
 
     async def aclose(self) -> None:
         await self._client.close()
@@ -170,7 +170,7 @@ class Api:
     async def _send_once(
         self, method: str, path: str, body: Json | None, query: dict[str, str], accept: str
     ) -> aiohttp.ClientResponse:
-        if method != "GET" and not self._may_write():
+        if method != "GET" and not self.may_write():
             raise FencedError
         content_type = "application/merge-patch+json" if method == "PATCH" else _JSON
         _, url, headers, _, _ = await self._client.param_serialize(

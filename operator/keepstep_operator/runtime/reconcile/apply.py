@@ -3,17 +3,20 @@
 import asyncio
 from collections.abc import Awaitable, Iterator
 from dataclasses import replace
+from itertools import chain
 
-from keepstep.protocol.names import ASSIGNMENT_ANNOTATION, JOB_KIND
+from keepstep.protocol.names import JOB_KIND
 from keepstep_operator.manifests.gang import DIALECTS
 from keepstep_operator.manifests.kueue import RETRIABLE_ANNOTATION
-from keepstep_operator.manifests.naming import RELEASED_ANNOTATION
+from keepstep_operator.manifests.naming import LAST_ATTEMPT_ANNOTATION, RELEASED_ANNOTATION
 from keepstep_operator.planning.decision import Decision
 from keepstep_operator.planning.observed.pods import HALT_SECONDS, Pod
 from keepstep_operator.planning.observed.snapshot import Observed
 from keepstep_operator.resource.base import Json
 from keepstep_operator.resource.job import TrainingJob
 from keepstep_operator.runtime.kube.api import Api
+from keepstep_operator.runtime.kube.pods import delete_pod, patch_pod, patch_pod_status
+from keepstep_operator.runtime.reconcile.assigning import Assigner
 from keepstep_operator.runtime.reconcile.queue import RequestBudget
 from keepstep_operator.runtime.reconcile.subject import RefusedError, Subject
 from keepstep_operator.runtime.watches.cache import Cache
@@ -61,8 +64,15 @@ class UnseenPods:
 
 class Applier:
     def __init__(
-        self, api: Api, cache: Cache, budget: RequestBudget, unseen: UnseenPods, job: TrainingJob
+        self,
+        api: Api,
+        cache: Cache,
+        budget: RequestBudget,
+        unseen: UnseenPods,
+        assigner: Assigner,
+        job: TrainingJob,
     ) -> None:
+        self._assigner = assigner
         self._api, self._cache, self._budget, self._unseen = api, cache, budget, unseen
         self._meta, self._gang = job.metadata, job.spec.gang
         self._job = Subject(api, JOB_KIND, job.metadata, self._put_job, cache.drop_job)
@@ -71,8 +81,9 @@ class Applier:
     async def apply(self, decision: Decision) -> None:
         for name in decision.delete_groups:
             await self._api.unless_missing("DELETE", f"{self._pod_groups()}/{name}")
+        await self._budget.run(map(self._record_attempt, decision.record_attempt))
         await self._job.record(decision)
-        await self._budget.run(change_pods(self._api, decision))
+        await self._budget.run(chain(self._assigner.send(decision.assign), change_pods(self._api, decision)))
         if decision.service:
             await self._create(f"{self._core}/services", decision.service)
         for manifest in decision.pod_groups:
@@ -83,6 +94,10 @@ class Applier:
             await self._budget.run(self._create_pod(pod) for pod in decision.create[1:])
         if decision.expire:
             await self._job.delete()
+
+    async def _record_attempt(self, pod: Pod) -> None:
+        await patch_pod(self._api, pod, {LAST_ATTEMPT_ANNOTATION: str(pod.attempt)})
+        self._cache.put_attempt(pod)
 
     def _pod_groups(self) -> str:
         assert self._gang, "only a job with a gang has PodGroups"
@@ -110,17 +125,8 @@ class Applier:
 
 def change_pods(api: Api, decision: Decision) -> Iterator[Awaitable[object]]:
     """The requests for the pods that exist, each made only when it is taken."""
-
-    def send(method: str, pod: Pod, body: Json, part: str = "") -> Awaitable[object]:
-        return api.unless_missing(method, f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}{part}", body)
-
-    def patch(pod: Pod, annotations: Json, **rest: Json) -> Awaitable[object]:
-        return send("PATCH", pod, {"metadata": {"uid": pod.uid, "annotations": annotations}, **rest})
-
-    yield from (patch(pod, {ASSIGNMENT_ANNOTATION: told.to_json()}) for pod, told in decision.assign)
-    yield from (send("DELETE", pod, {"preconditions": {"uid": pod.uid}}) for pod in decision.delete)
-    yield from (patch(pod, {}, spec=_HALTED) for pod in decision.halt)
-    yield from (patch(pod, {RELEASED_ANNOTATION: "true"}, spec=_HALTED) for pod in decision.release)
-    yield from (patch(pod, _FINAL) for pod in decision.mark_final)
-    for pod in decision.mark_failed:
-        yield send("PATCH", pod, {"metadata": {"uid": pod.uid}, "status": _FAILED}, "/status")
+    yield from (delete_pod(api, pod) for pod in decision.delete)
+    yield from (patch_pod(api, pod, {}, spec=_HALTED) for pod in decision.halt)
+    yield from (patch_pod(api, pod, {RELEASED_ANNOTATION: "true"}, spec=_HALTED) for pod in decision.release)
+    yield from (patch_pod(api, pod, _FINAL) for pod in decision.mark_final)
+    yield from (patch_pod_status(api, pod, _FAILED) for pod in decision.mark_failed)

@@ -16,6 +16,7 @@ from keepstep_operator.resource.sweep import TrainingSweep
 from keepstep_operator.runtime import logs, metrics
 from keepstep_operator.runtime.kube.api import Api
 from keepstep_operator.runtime.reconcile.apply import Applier, UnseenPods, change_pods
+from keepstep_operator.runtime.reconcile.assigning import Assigner
 from keepstep_operator.runtime.reconcile.queue import RequestBudget, WorkQueue
 from keepstep_operator.runtime.reconcile.reconciler import Reconciler
 from keepstep_operator.runtime.reconcile.subject import RefusedError, path_of
@@ -27,6 +28,8 @@ from keepstep_operator.settings import Settings
 
 # Building the pods of a larger job would keep the event loop from the Lease and from other jobs.
 LARGE_JOB_PODS = 100
+# Between two passes over such a job. Its reports gather meanwhile, and do not cause a pass each.
+REST_SECONDS_PER_POD = 0.0001
 # Events expire, after an hour by default.
 REPEAT_SECONDS = 1800
 
@@ -48,6 +51,7 @@ class JobReconciler(Reconciler):
         super().__init__(api, cache, queue, settings)
         self._agents, self._stuck, self.capacity = agents, stuck, Capacity(api, cache, settings)
         self._budget, self._unseen = RequestBudget(), UnseenPods()
+        self._assigner = Assigner(api, cache, agents)
 
     def _find(self, uid: str) -> Metadata | None:
         return self._cache.in_view(uid)
@@ -58,6 +62,8 @@ class JobReconciler(Reconciler):
     async def _reconcile(self, uid: str, job: Metadata | None) -> None:
         with metrics.RECONCILE_SECONDS.time():
             await (self._reconcile_job(job) if job else self._release_orphans(uid))
+        if (size := len(known.slots) if (known := self._cache.job(uid)) else 0) > LARGE_JOB_PODS:
+            await asyncio.sleep(size * REST_SECONDS_PER_POD)
 
     async def _reconcile_job(self, job: Metadata) -> None:
         uid = job.uid
@@ -79,7 +85,8 @@ class JobReconciler(Reconciler):
         decision = await self._plan(self.capacity.add_to(observed))
         logs.about(job, attempt=(decision.status or observed.job.status).attempt)
         logger.debug("States: %s", " > ".join(decision.states))
-        applier = Applier(self._api, self._cache, self._budget, self._unseen, observed.job)
+        applier = Applier(self._api, self._cache, self._budget, self._unseen, self._assigner, observed.job)
+        decision.assign += self._assigner.undelivered(observed, decision)
         try:
             await applier.apply(self._unseen.leave_out(decision, observed))
         except RefusedError:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from keepstep.protocol.records import Report
+from keepstep.protocol.records import Assignment, Report
 from keepstep_operator.planning.observed.pods import Pod
 from keepstep_operator.planning.observed.snapshot import Observed
 from keepstep_operator.resource.job import Metadata, TrainingJob
@@ -17,6 +17,22 @@ class _Entry:
     refusal: str | None = None
     # What its user is yet to be told.
     trouble: str | None = None
+
+
+@dataclass(frozen=True)
+class _Told:
+    """A pod's assignment, where the watch has yet to bring it or never will."""
+
+    assignment: Assignment
+    checksum: int
+    is_annotated: bool
+    # The checksums of the annotations that it outranks. Any other is news.
+    outranked: frozenset[int | None]
+
+    @property
+    def annotations(self) -> frozenset[int | None]:
+        """The checksums of all that the watch may still bring."""
+        return self.outranked | {self.checksum} if self.is_annotated else self.outranked
 
 
 class Cache:
@@ -34,6 +50,7 @@ class Cache:
         self._unfinished: set[str] = set()
         self._pods: dict[str, dict[str, Pod]] = {}
         self._reports: dict[str, Report] = {}
+        self._told: dict[str, _Told] = {}
         self._lost_nodes: Mapping[str, str] = {}
         self._scopes: set[str | None] = set()
 
@@ -107,12 +124,31 @@ class Cache:
 
     def put_pod(self, pod: Pod) -> None:
         """A pod that is gone stays until a pass has seen it, for the sake of its cause and last report."""
-        if self.pod(pod.job_uid, pod.uid) != pod:
+        known = self.pod(pod.job_uid, pod.uid)
+        if (told := self._told.get(pod.uid)) and pod.assignment_checksum in told.outranked:
+            pod = pod.told(told.assignment, told.checksum)
+        elif told and not pod.gone:
+            del self._told[pod.uid]
+        if known != (pod := pod.recorded_in(known.recorded_attempt) if known else pod):
             self._pods.setdefault(pod.job_uid, {})[pod.uid] = pod
             self.wake(pod.job_uid)
         entry = self._entries.get(pod.job_uid)
         if entry is None or entry.metadata.namespace != pod.namespace:
             self.forget_gone([pod])
+
+    def put_assignment(self, pod: Pod, assignment: Assignment, checksum: int, *, annotated: bool) -> None:
+        """One that has just been sent. It wakes nobody."""
+        if (known := self.pod(pod.job_uid, pod.uid)) is None or known.assignment_checksum == checksum:
+            return
+        earlier = self._told.get(pod.uid)
+        outranked = earlier.annotations if earlier else frozenset([known.assignment_checksum])
+        self._told[pod.uid] = _Told(assignment, checksum, annotated, outranked)
+        self._pods[pod.job_uid][pod.uid] = known.told(assignment, checksum)
+
+    def put_attempt(self, pod: Pod) -> None:
+        """The pod has just been marked with it."""
+        if known := self.pod(pod.job_uid, pod.uid):
+            self._pods[pod.job_uid][pod.uid] = known.recorded_in(pod.attempt)
 
     def replace_pods(self, pods: Iterable[Pod], scope: str | None = None) -> None:
         """Take a fresh list. Whatever it lacks was deleted while nobody was watching."""
@@ -133,13 +169,14 @@ class Cache:
 
     def keep_only_jobs(self) -> None:
         """For the end of a term. The next one begins as a new process would."""
-        for held in (self._scopes, self._pods, self._reports):
+        for held in (self._scopes, self._pods, self._reports, self._told):
             held.clear()
         self._lost_nodes = {}
 
     def forget_gone(self, pods: Iterable[Pod]) -> None:
         for pod in (each for each in pods if each.gone):
             self._reports.pop(pod.uid, None)
+            self._told.pop(pod.uid, None)
             siblings = self._pods.get(pod.job_uid, {})
             siblings.pop(pod.uid, None)
             if not siblings:

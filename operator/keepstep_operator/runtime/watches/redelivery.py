@@ -13,6 +13,7 @@ from keepstep_operator.manifests.naming import REDELIVERED_ANNOTATION
 from keepstep_operator.planning.observed.pods import Pod
 from keepstep_operator.runtime import metrics
 from keepstep_operator.runtime.kube.api import TRANSIENT_ERRORS, Api
+from keepstep_operator.runtime.kube.pods import patch_pod
 from keepstep_operator.runtime.logs import ErrorLog
 
 # A kubelet takes 0.2 s, and up to a second more soon after another change. Each try waits twice as long.
@@ -44,10 +45,8 @@ class Redelivery:
         if not is_behind(pod, report) or time.monotonic() - self._since < self._wait:
             return
         self._since, self._wait = time.monotonic(), 2 * self._wait
-        metadata = {"uid": pod.uid, "annotations": {REDELIVERED_ANNOTATION: f"{time.time():.1f}"}}
         try:
-            path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
-            await self._api.unless_missing("PATCH", path, {"metadata": metadata})
+            await patch_pod(self._api, pod, {REDELIVERED_ANNOTATION: f"{time.time():.1f}"})
         except TRANSIENT_ERRORS as error:
             metrics.ERRORS.labels("api").inc()
             _error_log.failed(error)
