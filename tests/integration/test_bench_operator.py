@@ -7,9 +7,10 @@ import pytest
 from bench.case import OURS, Setting
 from bench.catalog import CASES
 from bench.measuring import judge, measure
-from bench.operator_scale import cluster
+from bench.operator_scale import cluster, resize
 from bench.operator_scale.sides import WRITES
 from bench.servers import api_server
+from keepstep_operator.runtime.reconcile.jobs import LARGE_JOB_PODS
 from tests.repeats import repeats
 
 
@@ -29,3 +30,16 @@ def test_a_case_runs(server, monkeypatch, tmp_path, name, writes):
     samples = measure(CASES[name], Setting(tmp_path, tiny=True), 1, print)
     assert all(judge(target, samples).value > 0 for target in CASES[name].targets)
     assert samples[OURS].get(WRITES) == writes
+
+
+@pytest.mark.parametrize(("notice", "rounds"), [(True, 3), *repeats((False, 2))])
+def test_a_resize_costs_a_request_a_pod_for_each_step_and_no_write_or_pass(
+    server, monkeypatch, notice, rounds
+):
+    monkeypatch.setattr(cluster, "api_server", lambda _: nullcontext(server))
+    pods = LARGE_JOB_PODS + 20
+    with resize.shrinking_jobs({OURS: pods}, notice=notice) as sides:
+        figures = sides[OURS]()
+    assert figures[resize.WRITES] < pods / 4
+    assert figures[resize.PASSES] < pods / 4
+    assert figures[resize.REQUESTS] < rounds + 0.5

@@ -17,7 +17,8 @@ from keepstep_agent.storage.scores import Scored
 POLL_SECONDS = 0.05
 QUICK_POLL_SECONDS = 0.015
 STORE_POLL_SECONDS = 0.03
-# For all of a job's pods together.
+# For all of a job's pods together: when a wait begins, and once it has lasted.
+FIRST_STORE_POLLS_PER_SECOND = 2000
 STORE_POLLS_PER_SECOND = 200
 RETRY_SECONDS = 1
 # Each try may fill the disk again, under a script that is about to save.
@@ -162,10 +163,18 @@ class Status:
         self.record_error(message)
 
 
-def store_poll_seconds(assignment: Assignment | None) -> float:
-    """For a wait in which all of a job's pods may be asking the store."""
-    pods = sum(map(len, assignment.cluster.values())) if assignment else 0
-    return max(STORE_POLL_SECONDS, pods / STORE_POLLS_PER_SECOND)
+class StoreWait:
+    """One in which all of a job's pods may be asking the store, while a restart waits for them."""
+
+    def __init__(self) -> None:
+        self._waited = 0.0
+
+    def next_pause(self, assignment: Assignment | None) -> float:
+        pods = sum(map(len, assignment.cluster.values())) if assignment else 0
+        slowed = min(self._waited / 4, pods / STORE_POLLS_PER_SECOND)
+        pause = max(STORE_POLL_SECONDS, pods / FIRST_STORE_POLLS_PER_SECOND, slowed)
+        self._waited += pause
+        return pause
 
 
 def _describe(error: Exception) -> str:

@@ -21,6 +21,8 @@ class Agent(ThreadingTCPServer):
         self.ip = "127." + ".".join(str(1 + secrets.randbelow(250)) for _ in range(3))
         super().__init__((self.ip, AGENT_PORT), _Handler)
         self.answer, self.asked, self.closed = answer, 0, threading.Event()
+        # The assignments that it was sent, of which it takes none.
+        self.sent = []
 
     def server_close(self):
         self.closed.set()
@@ -35,6 +37,10 @@ def http_answer(body):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    def do_PUT(self):
+        self.server.sent.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        self.do_GET()
+
     def do_GET(self):
         self.server.asked += 1
         answer = self.server.answer

@@ -8,7 +8,8 @@ from dataclasses import replace
 import pytest
 
 from keepstep.protocol.names import AGENT_PORT, ASSIGNMENT_ANNOTATION
-from keepstep.protocol.records import checksum_of
+from keepstep.protocol.records import Assignment, checksum_of
+from keepstep.protocol.stamps import outranks, stamp_of
 from keepstep_operator.manifests.naming import REDELIVERED_ANNOTATION
 from keepstep_operator.planning.observed.pods import read_pod
 from keepstep_operator.runtime.watches.agents import SILENCE_SECONDS, AgentPoller, agent_session, ask
@@ -102,6 +103,25 @@ def test_a_pod_is_touched_until_its_assignment_has_reached_it(served):
     first = eventually(lambda: annotations(0).get(REDELIVERED_ANNOTATION))
     eventually(lambda: annotations(0)[REDELIVERED_ANNOTATION] != first)
     assert REDELIVERED_ANNOTATION not in annotations(1)
+
+
+def test_what_an_agent_does_not_take_becomes_an_annotation_and_one_of_0_2_0_is_sent_nothing(served):
+    served.apply(training_job("kept", role={"replicas": 3}))
+    old, new = served.agent(), served.agent()
+    served.run_pods("kept", agent=old, last_agent=new)
+
+    def told(index):
+        return served.get("pod", f"kept-worker-{index}-1")["metadata"]["annotations"][ASSIGNMENT_ANNOTATION]
+
+    old.answer = replace(TRAINING, can_wait=True, inexact="")
+    stamp = eventually(lambda: stamp_of(told(2)))
+    new.answer = replace(old.answer, assignment_lock=stamp.lock, inexact="Heard.")
+    served.until("kept", lambda status: condition(status, "Exact").get("message") == "Heard.")
+    served.until("kept", lambda status: status["attempts"][0].get("canWait"))
+    served("delete", "pod", "kept-worker-1-1")
+    eventually(lambda: all(Assignment.from_json(told(index)).successor == 2 for index in (0, 2)))
+    assert (old.sent, Assignment.from_json(new.sent[0]).successor) == ([], 2)
+    assert outranks(told(2), new.sent[0])
 
 
 def test_every_pod_is_asked_from_the_leaders_stall_until_its_own_has_ended():

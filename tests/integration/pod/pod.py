@@ -4,8 +4,8 @@ import os
 import subprocess
 import sys
 from contextlib import suppress
-from urllib.error import URLError
-from urllib.request import urlopen
+from urllib.error import HTTPError, URLError
+from urllib.request import Request, urlopen
 
 from bench.servers import free_ports
 from keepstep.protocol.folder import AttemptFolder, read_record, write_record
@@ -128,6 +128,17 @@ class Pod:
                 return response.read().decode()
         except (URLError, ConnectionError):
             return None
+
+    def send(self, text, key):
+        """An assignment, straight to the agent. Returns its report, or the code of its refusal."""
+        url = f"http://127.0.0.1:{self.port}/assignment"
+        try:
+            with urlopen(
+                Request(url, text.encode(), {"Keepstep-Key": key}, method="PUT"), timeout=10
+            ) as answer:
+                return Report.from_json(answer.read())
+        except HTTPError as error:
+            return error.code
 
     def _start(self, name, command, env):
         env = {**self.env, **env, "KEEPSTEP_REPORT_FILE": str(self.path / f"{name}-report")}

@@ -7,7 +7,9 @@ import time
 import pytest
 
 from keepstep.launcher import memory
-from keepstep.protocol.records import Report
+from keepstep.protocol.folder import write_text
+from keepstep.protocol.records import Assignment, Report, checksum_of
+from keepstep.protocol.stamps import Stamp, add_stamp, lock_of
 from keepstep_agent.storage import open_store
 from tests.waiting import eventually
 
@@ -56,6 +58,34 @@ def switch(pod):
     pod.attempt = 2
     pod.assign("Start", checkpointed=True)
     return until(pod, lambda report: report.attempt == 2 and report.activity == "Training")
+
+
+def test_a_restart_needs_no_annotation_but_only_the_key_that_the_last_one_names(training):
+    pod = training()
+
+    def stamped(key, serial, attempt, action, **fields):
+        told = Assignment(attempt, action, pod.cluster, **FAST, **fields)
+        return add_stamp(told.to_json(), Stamp(lock_of(key), serial))
+
+    def is_taken(text, key="key"):
+        return pod.send(text, key).assignment_checksum == checksum_of(text)
+
+    stop, start = stamped("key", 2, 1, "Stop", successor=2), stamped("key", 3, 2, "Start", checkpointed=True)
+    assert pod.send(stop, "key") == 403
+    write_text(pod.path / "assignment", stamped("key", 1, 1, "Start"))
+    assert until(pod, lambda report: report.assignment_lock).assignment_lock == lock_of("key")
+    assert [pod.send(stop, key) for key in ("", "other", lock_of("key"))] == [403] * 3
+    assert pod.send(add_stamp('{"attempt": 1}', Stamp(lock_of("key"), 9)), "key") == 400
+
+    assert is_taken(stop)
+    until(pod, lambda report: report.outcome and report.stored and report.successor == 2)
+    pod.attempt = 2
+    assert (is_taken(start), is_taken(start), is_taken(stop)) == (True, True, False)
+    assert until(pod, lambda report: report.attempt == 2 and report.activity == "Training").resumed_step == 10
+
+    write_text(pod.path / "assignment", stamped("next operator's", 1, 2, "Stop", successor=3))
+    assert pod.send(stamped("key", 4, 3, "Start"), "key") == 403
+    assert until(pod, lambda report: report.outcome and report.successor == 3).attempt == 2
 
 
 def test_the_next_script_waits_beside_the_running_one_and_takes_over(training, on_volume):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from keepstep.protocol import names
 from keepstep.protocol.records import Assignment, Report
-from keepstep_operator.manifests.naming import RELEASED_ANNOTATION
+from keepstep_operator.manifests.naming import LAST_ATTEMPT_ANNOTATION, RELEASED_ANNOTATION
 from keepstep_operator.planning.observed.pods import read_pod
 from keepstep_operator.planning.observed.snapshot import Observed
 from keepstep_operator.planning.planner import plan
@@ -94,7 +94,8 @@ class World:
     def step(self, writes=None):
         """One pass. With `writes`, the operator dies after that many and loses what it had in memory."""
         decision = self.plan()
-        actions = [lambda: self._write(decision)] if decision.status else []
+        actions = [lambda p=pod: self._record_attempt(p) for pod in decision.record_attempt]
+        actions += [lambda: self._write(decision)] if decision.status else []
         actions += [
             lambda p=pod, a=assignment: self._assign(p.name, a) for pod, assignment in decision.assign
         ]
@@ -189,6 +190,9 @@ class World:
 
     def _assign(self, name, assignment):
         self.pods[name]["metadata"]["annotations"][names.ASSIGNMENT_ANNOTATION] = assignment.to_json()
+
+    def _record_attempt(self, pod):
+        self.pods[pod.name]["metadata"]["annotations"][LAST_ATTEMPT_ANNOTATION] = str(pod.attempt)
 
     def _release(self, name):
         self.pods[name]["spec"]["activeDeadlineSeconds"] = 1

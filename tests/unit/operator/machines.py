@@ -26,7 +26,10 @@ class Machine:
     def __init__(self, manifest, uid, *, library):
         self.raw = {**copy.deepcopy(manifest), "status": {"phase": "Pending"}}
         self.raw["metadata"]["uid"] = uid
-        self.seen = read_pod(self.raw)
+        # As the API server lists it, and with the assignment that its agent was sent, if that is newer.
+        self.listed = self.seen = read_pod(self.raw)
+        # That assignment, and the operator that has the key.
+        self.sent = self.operator = None
         self.name, self.uid, self.attempt = self.seen.name, uid, self.seen.attempt
         self.is_trainer = self.seen.slot.role != names.EVALUATOR
         self.can_wait = library and self.seen.has_launcher and self.is_trainer

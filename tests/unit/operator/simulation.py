@@ -9,12 +9,13 @@ from datetime import timedelta
 
 from keepstep.protocol import names
 from keepstep.protocol.checkpoint_id import CheckpointId
-from keepstep_operator.manifests.naming import RELEASED_ANNOTATION
+from keepstep_operator.manifests.naming import LAST_ATTEMPT_ANNOTATION, RELEASED_ANNOTATION
 from keepstep_operator.planning.decision import Decision
 from keepstep_operator.planning.observed.pods import read_pod
 from keepstep_operator.planning.observed.snapshot import Observed
 from keepstep_operator.planning.planner import plan
 from keepstep_operator.resource.status import Status
+from keepstep_operator.runtime.reconcile.assigning import may_go_directly
 from tests.unit.operator.builders import SETTINGS, START
 from tests.unit.operator.machines import CODES, Machine, Script
 
@@ -43,8 +44,9 @@ class Simulation:
 
     def restart_operator(self):
         self.cached_job, self.backlog = self.job, deque()
-        self.cache = {each.uid: each.seen for each in self.machines.values()}
+        self.cache = {each.uid: each.listed for each in self.machines.values()}
         self.reports, self.asked = {}, set()
+        self.operator, self.told, self.recorded = object(), {}, {}
 
     def catch_up(self, events=None):
         for _ in range(len(self.backlog) if events is None else min(events, len(self.backlog))):
@@ -64,12 +66,15 @@ class Simulation:
     def reconcile(self, writes=None):
         """With `writes`, the operator dies after that many."""
         unasked = {uid for uid, pod in self.cache.items() if pod.ip} - self.asked
-        observed = Observed(self.cached_job, list(self.cache.values()), dict(self.reports), unasked=unasked)
+        pods = [pod.told(self.told[uid], 0) if uid in self.told else pod for uid, pod in self.cache.items()]
+        pods = [pod.recorded_in(self.recorded.get(pod.uid, 0)) for pod in pods]
+        observed = Observed(self.cached_job, pods, dict(self.reports), unasked=unasked)
         decision = plan(observed, SETTINGS, self.now)
         if decision != Decision(wake_at=decision.wake_at) and self.cached_job is not self.job:
             self.cached_job = self.job  # a conflict
             return decision
-        actions = [(self._write, decision)] if decision.status else []
+        actions = [(self._record_attempt, pod) for pod in decision.record_attempt]
+        actions += [(self._write, decision)] if decision.status else []
         actions += [(self._assign, *each) for each in decision.assign]
         actions += [(self._delete, pod) for pod in decision.delete]
         actions += [(self._halt, pod, {}) for pod in decision.halt]
@@ -97,8 +102,19 @@ class Simulation:
             busy = [each for each in self.scripts() if each.outcome is None or each.uploading is not None]
             earlier = [each for each in busy if each.attempt < assignment.attempt and not each.cut_at]
             assert not earlier or pod.slot.role == names.EVALUATOR, "an earlier attempt could still save"
+        self.told[pod.uid] = assignment
         for machine in self._find(pod):
-            machine.raw["metadata"]["annotations"][names.ASSIGNMENT_ANNOTATION] = assignment.to_json()
+            takes_it = machine.operator is self.operator and pod.uid in self.reports and not machine.cut_at
+            machine.sent = assignment if takes_it and may_go_directly(pod, assignment) else None
+            if not machine.sent:
+                machine.raw["metadata"]["annotations"][names.ASSIGNMENT_ANNOTATION] = assignment.to_json()
+                machine.operator = self.operator
+            self._publish(machine)
+
+    def _record_attempt(self, pod):
+        self.recorded[pod.uid] = pod.attempt
+        for machine in self._find(pod):
+            machine.raw["metadata"]["annotations"][LAST_ATTEMPT_ANNOTATION] = str(pod.attempt)
             self._publish(machine)
 
     def _delete(self, pod):
@@ -122,8 +138,9 @@ class Simulation:
     # The API server.
 
     def _publish(self, machine):
-        machine.seen = read_pod(machine.raw)
-        self.backlog.append(machine.seen)
+        machine.listed = read_pod(machine.raw)
+        machine.seen = machine.listed.told(machine.sent, 0) if machine.sent else machine.listed
+        self.backlog.append(machine.listed)
 
     def _mark_deleted(self, machine):
         deadline = (self.now + timedelta(seconds=30)).isoformat()
@@ -134,7 +151,7 @@ class Simulation:
 
     def _remove(self, machine):
         del self.machines[machine.name]
-        self.backlog.append(replace(machine.seen, gone=True))
+        self.backlog.append(replace(machine.listed, gone=True))
 
     def edit(self, change):
         self.job = self.job.model_copy(deep=True)

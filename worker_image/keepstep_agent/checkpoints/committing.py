@@ -11,7 +11,7 @@ from keepstep.protocol.records import NEEDS_LIBRARY, Refusal
 from keepstep_agent.checkpoints.outbox import Outbox
 from keepstep_agent.checkpoints.restoring import check_kind
 from keepstep_agent.config import Config
-from keepstep_agent.status import Status, store_poll_seconds
+from keepstep_agent.status import Status, StoreWait
 from keepstep_agent.storage import pruning, transfer
 from keepstep_agent.storage.catalog import Catalog, Contents
 from keepstep_agent.storage.claims import check_claim
@@ -40,7 +40,7 @@ class Committer:
         checkpoint = CheckpointId(status.now.writer, int(source.name))
         if self._turn is None or self._turn.checkpoint != checkpoint:
             self._turn = Turn(store, checkpoint, self._slot)
-        turn, count = self._turn, status.meter(checkpoint.folder)
+        turn, count, wait = self._turn, status.meter(checkpoint.folder), StoreWait()
         while not turn.has_come():
             if others := transfer.read_manifest(store, checkpoint.folder):
                 logger.info("Another pod has stored step %d.", checkpoint.step)
@@ -49,7 +49,7 @@ class Committer:
             if status.is_over:
                 return
             count(1)  # or the launcher would take the wait for a store that stalls
-            time.sleep(store_poll_seconds(read_assignment()))
+            time.sleep(wait.next_pause(read_assignment()))
 
         def progress(size: int) -> None:
             count(size)

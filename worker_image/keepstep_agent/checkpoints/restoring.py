@@ -15,7 +15,7 @@ from keepstep_agent.checkpoints import local_cache
 from keepstep_agent.checkpoints.resume import ResumePoint, Resumer, WarmStart
 from keepstep_agent.config import Config
 from keepstep_agent.plain_scripts.mirror import Mirror
-from keepstep_agent.status import Status, store_poll_seconds
+from keepstep_agent.status import Status, StoreWait
 from keepstep_agent.storage import open_store
 from keepstep_agent.storage.errors import FatalError, StoreError
 from keepstep_agent.storage.location import Location
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 class Restorer:
     def __init__(self, config: Config, status: Status, store: Store, mirror: Mirror) -> None:
         self._config, self._folder, self._status = config, status.folder, status
-        self._store, self._mirror = store, mirror
+        self._store, self._mirror, self._wait = store, mirror, StoreWait()
 
     def restore(self) -> float:
         """One try. Returns how many seconds to pause before the next."""
@@ -50,7 +50,7 @@ class Restorer:
                 local_cache.make_room(folder)
             raise
         if point is None:
-            return store_poll_seconds(told)
+            return self._wait.next_pause(told)
         self._begin(point, told)
         return 0
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 
 from keepstep.protocol.records import Report
 from keepstep.protocol.slot import Slot
@@ -41,13 +42,13 @@ class Observed:
     # and another elastic job lacks room.
     others: Sequence["Observed"] = ()
 
-    @property
-    def trainers(self) -> list[Pod]:
+    @cached_property
+    def trainers(self) -> Sequence[Pod]:
         """The pods that are or were members of an attempt."""
         return [pod for pod in self.pods if pod.slot != EVALUATOR and not pod.is_newcomer]
 
-    @property
-    def newcomers(self) -> list[Pod]:
+    @cached_property
+    def newcomers(self) -> Sequence[Pod]:
         return [pod for pod in self.pods if pod.is_newcomer]
 
     @property
@@ -61,14 +62,20 @@ class Observed:
         pods = sorted(self.newcomers, key=lambda pod: (pod.slot, not pod.gone)) if listed else ()
         return {pod.name: pod for pod in pods if pod.name in listed}
 
-    @property
-    def evaluators(self) -> list[Pod]:
+    @cached_property
+    def evaluators(self) -> Sequence[Pod]:
         return [pod for pod in self.pods if pod.slot == EVALUATOR]
 
-    def pods_of(self, attempt: int) -> dict[Slot, Pod]:
+    def pods_of(self, attempt: int) -> Mapping[Slot, Pod]:
         """Of the trainers. A pod that is gone gives way to its namesake."""
-        pods = (pod for pod in self.trainers if pod.attempt == attempt)
-        return {pod.slot: pod for pod in sorted(pods, key=lambda pod: (pod.slot, not pod.gone))}
+        return self._by_attempt.get(attempt, {})
+
+    @cached_property
+    def _by_attempt(self) -> Mapping[int, Mapping[Slot, Pod]]:
+        by_attempt: dict[int, dict[Slot, Pod]] = {}
+        for pod in sorted(self.trainers, key=lambda pod: (pod.slot, not pod.gone)):
+            by_attempt.setdefault(pod.attempt, {})[pod.slot] = pod
+        return by_attempt
 
     def obstacle_of(self, pod: Pod) -> Remark | None:
         if pod.waiting and pod.unschedulable and (said := self.scale_ups.get(pod.uid)):

@@ -48,11 +48,12 @@ def attribute_pods(status: Status, observed: Observed) -> Observed:
     started = next((each for each in reversed(status.attempts) if each.start_time), None)
     kept, pods = {*status.kept_pods, *_late_members(status, started, observed)}, []
     live, unasked = dict(observed.live_reports), set(observed.unasked)
+    hears_any = any(uid not in observed.unanswered for uid in observed.live_reports)
     for pod in observed.pods:
         attempt = started.number if started else pod.attempt
         if pod.name in kept and (pod.is_newcomer or pod.attempt != attempt):
             pod = replace(pod, attempt=attempt, is_newcomer=False)
-        if started and _has_fallen_silent(pod, started, observed):
+        if started and hears_any and _has_fallen_silent(pod, started, observed):
             pod = replace(pod, node_lost=True, node_loss=", or no longer answers")
             live.pop(pod.uid, None)
         if _is_outdated(pod.launcher_report, pod):
@@ -185,8 +186,7 @@ def _has_fallen_silent(pod: Pod, started: Attempt, observed: Observed) -> bool:
     is_awaited = pod.default_shards and not pod.is_newcomer and pod.attempt == started.number
     if not (is_awaited and (started.stop_time or started.end_time)) or pod.ended or pod.node_lost:
         return False
-    is_silent = not observed.is_heard(pod) or (started.stop_time and pod.uid in observed.unanswered)
-    return bool(is_silent) and any(uid not in observed.unanswered for uid in observed.live_reports)
+    return not observed.is_heard(pod) or bool(started.stop_time and pod.uid in observed.unanswered)
 
 
 def _was_killed(pod: Pod, observed: Observed) -> bool:

@@ -110,11 +110,12 @@ def record_results(job: TrainingJob, observed: Observed, now: datetime) -> None:
     if best and is_current and not status.is_over and not _is_the_objective(job, best.metric, best.goal):
         status.best_checkpoint = None
     pods = [*sorted(observed.trainers, key=lambda each: each.attempt), *observed.evaluators]
-    for pod, report in (reports := observed.reports_of(pods)):
-        if job.run_url:
-            _record_latest(status, job.run_url, pod, report, now)
-            _record_best(job, job.run_url, report)
-            _record_outputs(status, job.run_url, pod, report)
+    reports, run_url = observed.reports_of(pods), job.run_url
+    for pod, report in reports:
+        if run_url:
+            _record_latest(status, run_url, pod, report, now)
+            _record_best(job, run_url, report)
+            _record_outputs(status, run_url, pod, report)
         if (source := status.warm_start_source) and (first := CheckpointId.parse(report.warm_start or "")):
             status.warm_started_from = Checkpoint(step=first.step, url=f"{source.url}/{first.folder}")
     first_writer = max((report.first_writer for _, report in reports), default=0)

@@ -135,7 +135,7 @@ class AgentPoller:
         heard = (reports[pod.uid] for pod in running if pod.uid in reports)
         if any(each.stall_seconds and each.activity != Activity.SERVING for each in heard):
             return {pod.uid for pod in running}
-        pods = observed.pods_of(job.status.attempt)
+        pods = dict(observed.pods_of(job.status.attempt))
         first = pods.pop(job.leader, None)
         poll, report = (self._polls.get(first.uid), reports.get(first.uid)) if first else (None, None)
         # Any one of them may be the first to tell that the leader's node is gone.

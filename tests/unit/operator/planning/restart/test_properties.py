@@ -94,6 +94,11 @@ class Life(RuleBasedStateMachine):
                 world.advance(machine)
             self.status_is_true()
 
+    @rule(order=ORDERS)
+    def the_operator_is_replaced(self, order):
+        self.world.restart_operator()
+        self.jostle(random.Random(order))
+
     def scale(self, spec, chance):
         spec.roles.worker.replicas = chance.randint(1, 3)
 
