@@ -7,7 +7,7 @@ from bench.library.fit import FIT_CNN, FIT_MLP, SHARDS_CNN, SHARDS_MLP
 from bench.library.loading import LOAD_BATCHES, LOAD_EXAMPLES
 from bench.library.save import SAVE, SAVE_WAITING
 from bench.library.transfer import TRANSFER
-from bench.operator_scale.cases import GROWTH, LARGE_JOB, MANY_JOBS, RESIZE_AT_EVICTION, RESIZE_AT_KILL
+from bench.operator_scale.cases import GROWTH, LARGE_JOB, LARGE_RESIZE, MANY_JOBS
 from bench.page.cases import PAGE_CURVES, PAGE_JOBS
 from bench.pytorch.losses import TORCH_KILLS, TORCH_LOSS
 from bench.pytorch.speed import TORCH_CNN, TORCH_MLP
@@ -39,8 +39,7 @@ CASES: dict[str, Case] = {
         FIT_CNN,
         LOAD_BATCHES,
         LOAD_EXAMPLES,
-        RESIZE_AT_EVICTION,
-        RESIZE_AT_KILL,
+        LARGE_RESIZE,
         MANY_JOBS,
         LARGE_JOB,
         GROWTH,

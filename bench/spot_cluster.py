@@ -20,7 +20,8 @@ from keepstep_operator.planning.observed.snapshot import Observed
 from keepstep_operator.planning.planner import plan
 from keepstep_operator.resource.job import TrainingJob
 from keepstep_operator.resource.storage import Storage
-from keepstep_operator.runtime.watches.agents import INTERVAL_SECONDS, SILENCE_SECONDS, TIMEOUT_SECONDS
+from keepstep_operator.runtime.watches.agents import INTERVAL_SECONDS, SILENCE_SECONDS
+from keepstep_operator.runtime.watches.asking import TIMEOUT_SECONDS
 from keepstep_operator.settings import Settings
 
 # In seconds. A trace counts a machine from when it can run a pod.

@@ -5,13 +5,15 @@ from functools import partial
 
 from bench.case import OURS, Case, Setting, Sides, Target
 from bench.operator_scale.jobs import indexed_job, indexed_job_of_our_pods
-from bench.operator_scale.resize import RESIZE, shrinking_jobs
+from bench.operator_scale.resize import RESIZE, Loss, shrinking_jobs
 from bench.operator_scale.sides import CPU, MEMORY, TIME, by_job_controller, by_operator, two_lives
+from keepstep_operator.runtime.reconcile.jobs import LARGE_JOB_PODS
 
 DEFAULT = "Job controller"
 LIFTED = "lifted"
 SAME_PODS = "lifted, our pods"
 TENTH = "a tenth of the jobs"
+KILLED = "without notice"
 
 
 def _unlimited(jobs: int, workers: int) -> Sides:
@@ -37,22 +39,18 @@ def _growth(setting: Setting) -> AbstractContextManager[Sides]:
     return nullcontext({OURS: partial(two_lives, jobs, 4), TENTH: partial(two_lives, jobs // 10, 4)})
 
 
-def _resize(setting: Setting, *, notice: bool) -> AbstractContextManager[Sides]:
-    sizes = {OURS: 32} if setting.tiny else {"64 pods": 64, "256 pods": 256, OURS: 1000}
-    return shrinking_jobs(sizes, notice=notice)
+def _resize(setting: Setting) -> AbstractContextManager[Sides]:
+    # Even the tiny job is one that the operator treats as large.
+    pods = LARGE_JOB_PODS + 20 if setting.tiny else 1000
+    smaller = {} if setting.tiny else {f"{each} pods": Loss(each) for each in (64, 256)}
+    return shrinking_jobs({OURS: Loss(pods), KILLED: Loss(pods, notice=False), **smaller})
 
 
-RESIZE_AT_EVICTION = Case(
+LARGE_RESIZE = Case(
     "resize",
-    "The operator's share when one of 1,000 simulated pods is evicted",
-    partial(_resize, notice=True),
-    [Target(RESIZE, "at most", 5)],
-)
-RESIZE_AT_KILL = Case(
-    "resize-kill",
-    "The operator's share when one of 1,000 simulated pods is killed",
-    partial(_resize, notice=False),
-    [Target(RESIZE, "at most", 5)],
+    "The operator's share when a job of 1,000 simulated pods loses one",
+    _resize,
+    [Target(RESIZE, "at most", 5), Target(RESIZE, "at most", 5, side=KILLED)],
 )
 MANY_JOBS = Case(
     "many-jobs",

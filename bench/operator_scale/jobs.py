@@ -32,8 +32,9 @@ def training_job(workers: int) -> Json:
 
 
 def elastic_job(workers: int) -> Json:
+    """It starts only with all of them."""
     job = training_job(workers)
-    job["spec"]["roles"]["worker"]["minReplicas"] = 1
+    job["spec"]["roles"]["worker"]["minReplicas"] = workers
     return job
 
 

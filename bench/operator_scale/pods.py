@@ -23,7 +23,7 @@ from keepstep_operator.resource.base import Json
 
 WRITERS = 16
 _ONLY_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
-_PATCH = {"Content-Type": "application/merge-patch+json"}
+PATCH = {"Content-Type": "application/merge-patch+json"}
 _TRAINER = {"name": "trainer", "image": "", "imageID": "", "ready": False, "restartCount": 0}
 _NO_ROOM = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "No GPU."}
 
@@ -185,7 +185,7 @@ class SimulatedPods:
             await server.serve_forever()
 
     async def _write(self, method: str, path: str, body: Json) -> None:
-        headers = _PATCH if method == "PATCH" else None
+        headers = PATCH if method == "PATCH" else None
         async with (
             self._writers,
             self._api.request(method, f"{self._path}/{path}", json=body, headers=headers) as answer,

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from ipaddress import IPv4Address
+from typing import NamedTuple
 from urllib.request import urlopen
 
 import aiohttp
@@ -16,7 +17,7 @@ from bench.case import Figures, Sides
 from bench.operator_scale import controllers
 from bench.operator_scale.cluster import Cluster, fresh_cluster
 from bench.operator_scale.jobs import elastic_job, manifests
-from bench.operator_scale.pods import SimulatedPods
+from bench.operator_scale.pods import PATCH, SimulatedPods
 from bench.operator_scale.sides import CPU, MEMORY
 from bench.operator_scale.usage import cpu_seconds, peak_megabytes
 from keepstep.protocol.names import API_VERSION, JOB_PLURAL
@@ -31,6 +32,13 @@ PASSES = "passes"
 LONGEST_SECONDS = 200
 LOOK_SECONDS = 0.25
 _PASSES_METRIC = "keepstep_operator_reconcile_duration_seconds_count "
+
+
+class Loss(NamedTuple):
+    """Of one pod, in a job that began with so many."""
+
+    pods: int
+    notice: bool = True
 
 
 class ShrinkingJob:
@@ -50,6 +58,8 @@ class ShrinkingJob:
         self._running = asyncio.create_task(self._pods.run())
         (await self._api.post(self._jobs, json=manifests(elastic_job, 1, self._size)[0])).close()
         await self._pods.next_start()
+        patch = {"spec": {"roles": {"worker": {"minReplicas": 1}}}}
+        (await self._api.patch(f"{self._jobs}/job-0", json=patch, headers=PATCH)).close()
         await self._await_calm()
 
     async def lose_a_pod(self, *, notice: bool) -> Figures:
@@ -88,8 +98,8 @@ class ShrinkingJob:
 
 
 @contextmanager
-def shrinking_jobs(sizes: Mapping[str, int], *, notice: bool) -> Iterator[Sides]:
-    """One for each side, under one operator."""
+def shrinking_jobs(losses: Mapping[str, Loss]) -> Iterator[Sides]:
+    """One job for each size, under one operator."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with fresh_cluster() as cluster:
@@ -98,14 +108,19 @@ def shrinking_jobs(sizes: Mapping[str, int], *, notice: bool) -> Iterator[Sides]
         with controllers.operator(cluster, env) as pid, asyncio.Runner() as runner:
             api = runner.run(_connect(cluster))
 
-            def lose_a_pod(job: ShrinkingJob) -> Figures:
+            def lose_a_pod(job: ShrinkingJob, *, notice: bool) -> Figures:
                 return runner.run(asyncio.wait_for(job.lose_a_pod(notice=notice), LONGEST_SECONDS))
 
             try:
-                jobs = {side: ShrinkingJob(cluster, api, pid, metrics, size) for side, size in sizes.items()}
+                jobs = {
+                    each.pods: ShrinkingJob(cluster, api, pid, metrics, each.pods) for each in losses.values()
+                }
                 for job in jobs.values():
                     runner.run(asyncio.wait_for(job.start(), LONGEST_SECONDS))
-                yield {side: partial(lose_a_pod, job) for side, job in jobs.items()}
+                yield {
+                    side: partial(lose_a_pod, jobs[each.pods], notice=each.notice)
+                    for side, each in losses.items()
+                }
             finally:
                 runner.run(_disconnect(api))
 

@@ -8,6 +8,7 @@ from bench.case import OURS, Setting
 from bench.catalog import CASES
 from bench.measuring import judge, measure
 from bench.operator_scale import cluster, resize
+from bench.operator_scale.cases import KILLED
 from bench.operator_scale.sides import WRITES
 from bench.servers import api_server
 from keepstep_operator.runtime.reconcile.jobs import LARGE_JOB_PODS
@@ -32,14 +33,12 @@ def test_a_case_runs(server, monkeypatch, tmp_path, name, writes):
     assert samples[OURS].get(WRITES) == writes
 
 
-@pytest.mark.parametrize(("notice", "rounds"), [(True, 3), *repeats((False, 2))])
-def test_a_resize_costs_a_request_a_pod_for_each_step_and_no_write_or_pass(
-    server, monkeypatch, notice, rounds
+def test_a_resize_costs_one_request_to_each_pod_for_each_step_and_no_write_or_pass(
+    server, monkeypatch, tmp_path
 ):
     monkeypatch.setattr(cluster, "api_server", lambda _: nullcontext(server))
-    pods = LARGE_JOB_PODS + 20
-    with resize.shrinking_jobs({OURS: pods}, notice=notice) as sides:
-        figures = sides[OURS]()
-    assert figures[resize.WRITES] < pods / 4
-    assert figures[resize.PASSES] < pods / 4
-    assert figures[resize.REQUESTS] < rounds + 0.5
+    samples = measure(CASES["resize"], Setting(tmp_path, tiny=True), 1, print)
+    for side, steps in ((OURS, 3), (KILLED, 2)):
+        figures = {name: value for name, (value,) in samples[side].items()}
+        assert max(figures[resize.WRITES], figures[resize.PASSES]) < LARGE_JOB_PODS / 4
+        assert round(figures[resize.REQUESTS]) == steps

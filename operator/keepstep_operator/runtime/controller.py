@@ -9,7 +9,7 @@ from keepstep_operator.runtime.kube.api import Api
 from keepstep_operator.runtime.reconcile.jobs import JobReconciler
 from keepstep_operator.runtime.reconcile.queue import WorkQueue
 from keepstep_operator.runtime.reconcile.sweeps import SweepReconciler
-from keepstep_operator.runtime.watches.agents import AgentPoller, agent_session
+from keepstep_operator.runtime.watches.agents import AgentPoller
 from keepstep_operator.runtime.watches.cache import Cache
 from keepstep_operator.runtime.watches.pods import PodWatch
 from keepstep_operator.runtime.watches.stuck_pods import StuckPods
@@ -36,8 +36,8 @@ class Controller:
         collector = metrics.SweepCollector(sweeps.known.all)
         try:
             with metrics.LEADER.track_inprogress(), metrics.exporting(collector):
-                async with agent_session() as session, asyncio.TaskGroup() as tasks:
-                    agents, stuck = AgentPoller(api, cache, session, tasks), StuckPods(api, cache, tasks)
+                async with asyncio.TaskGroup() as tasks:
+                    agents, stuck = AgentPoller(api, cache, tasks), StuckPods(api, cache, tasks)
                     jobs = JobReconciler(api, cache, self._queue, settings, agents, stuck)
                     for part in (jobs, sweeps, *pod_watches, *jobs.capacity.watches, *sweep_watches):
                         tasks.create_task(part.run(self._health))

@@ -21,8 +21,8 @@ class Agent(ThreadingTCPServer):
         self.ip = "127." + ".".join(str(1 + secrets.randbelow(250)) for _ in range(3))
         super().__init__((self.ip, AGENT_PORT), _Handler)
         self.answer, self.asked, self.closed = answer, 0, threading.Event()
-        # The assignments that it was sent, of which it takes none.
-        self.sent = []
+        # The assignments that it was sent, of which it takes none, and how often it was asked to hold.
+        self.sent, self.held = [], 0
 
     def server_close(self):
         self.closed.set()
@@ -43,6 +43,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.asked += 1
+        self.server.held += "hold=" in self.path
         answer = self.server.answer
         if answer == "silence":
             self.rfile.read()

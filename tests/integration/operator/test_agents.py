@@ -12,7 +12,8 @@ from keepstep.protocol.records import Assignment, checksum_of
 from keepstep.protocol.stamps import outranks, stamp_of
 from keepstep_operator.manifests.naming import REDELIVERED_ANNOTATION
 from keepstep_operator.planning.observed.pods import read_pod
-from keepstep_operator.runtime.watches.agents import SILENCE_SECONDS, AgentPoller, agent_session, ask
+from keepstep_operator.runtime.watches.agents import SILENCE_SECONDS, AgentPoller
+from keepstep_operator.runtime.watches.asking import ask
 from keepstep_operator.runtime.watches.cache import Cache
 from tests.integration.operator.agents import TRAINING, Agent, http_answer
 from tests.kubectl import condition, training_job
@@ -23,8 +24,8 @@ from tests.waiting import eventually
 
 def test_only_a_whole_small_timely_report_counts():
     async def ask_all(agents):
-        async with agent_session() as session:
-            return await asyncio.gather(*(ask(session, f"http://{each.ip}:{AGENT_PORT}/") for each in agents))
+        pod = read_pod(World().start().pods["demo-worker-1-1"])
+        return await asyncio.gather(*(ask(replace(pod, ip=each.ip)) for each in agents))
 
     with serving(Agent()) as sound, ExitStack() as servers:
         bad = [
@@ -51,8 +52,8 @@ def test_a_thousand_silent_agents_delay_nobody_else():
         heard = asyncio.Event()
         cache = Cache(lambda uid: uid == "sound" and cache.observe(uid).live_reports and heard.set())
         cache.replace_pods([])
-        async with agent_session() as session, asyncio.TaskGroup() as tasks:
-            poller = AgentPoller(None, cache, session, tasks)
+        async with asyncio.TaskGroup() as tasks:
+            poller = AgentPoller(None, cache, tasks)
             for uid, agent, pods in (("silent", silent, 1000), ("sound", sound, 1)):
                 each = job()
                 each.metadata.uid = each.metadata.name = uid
@@ -67,6 +68,27 @@ def test_a_thousand_silent_agents_delay_nobody_else():
     with serving(Agent("silence")) as silent, serving(Agent()) as sound:
         asyncio.run(scenario(silent, sound))
         assert silent.asked <= 8
+
+
+def test_every_pod_that_a_large_restart_waits_for_is_asked_to_answer_once_it_has_news():
+    world, pods = World().start(), 300
+    template = replace(read_pod(world.pods["demo-worker-1-1"]), assignment=Assignment(1, "Stop"))
+
+    async def scenario(agent):
+        cache = Cache(lambda _: None)
+        cache.put_job(world.job)
+        for number in range(pods):
+            cache.put_pod(pod := replace(template, uid=str(number), ip=agent.ip))
+            cache.put_report(pod, replace(TRAINING, attempt=1))
+        async with asyncio.TaskGroup() as tasks:
+            AgentPoller(None, cache, tasks).track(cache.observe(template.job_uid))
+            await asyncio.to_thread(eventually, lambda: agent.asked >= pods)
+            for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                task.cancel()
+
+    with serving(Agent("silence")) as agent:
+        asyncio.run(scenario(agent))
+        assert eventually(lambda: agent.held == agent.asked)
 
 
 def test_a_follower_is_heard_on_exactness_and_on_its_notes_while_the_job_trains(served):
@@ -135,8 +157,8 @@ def test_every_pod_is_asked_from_the_leaders_stall_until_its_own_has_ended():
         for pod, agent in zip(pods, (leader, peer), strict=True):
             cache.put_pod(replace(pod, ip=agent.ip))
             cache.put_report(pod, TRAINING)
-        async with agent_session() as session, asyncio.TaskGroup() as tasks:
-            poller = AgentPoller(None, cache, session, tasks)
+        async with asyncio.TaskGroup() as tasks:
+            poller = AgentPoller(None, cache, tasks)
             for answer in (replace(TRAINING, stall_seconds=60), TRAINING):
                 leader.answer = peer.answer = answer
                 while cache.report(pods[1]) != answer:

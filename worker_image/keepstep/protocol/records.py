@@ -6,7 +6,7 @@ import json
 import math
 import os
 import zlib
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import Final, TypeVar
 
 from keepstep.protocol import names
@@ -29,7 +29,7 @@ STEP_DURATION_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0,
 @dataclass(frozen=True)
 class Record:
     def to_json(self) -> str:
-        return json.dumps(asdict(self), separators=(",", ":"), ensure_ascii=False)
+        return json.dumps(self, default=vars, separators=(",", ":"), ensure_ascii=False)
 
     @classmethod
     def from_json(cls: type[R], text: str | bytes) -> R:

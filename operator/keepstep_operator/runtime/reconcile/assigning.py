@@ -17,7 +17,8 @@ from keepstep_operator.planning.observed.pods import Pod
 from keepstep_operator.planning.observed.snapshot import Observed
 from keepstep_operator.runtime.kube.api import Api
 from keepstep_operator.runtime.kube.pods import patch_pod
-from keepstep_operator.runtime.watches.agents import AgentPoller, Delivery
+from keepstep_operator.runtime.watches.agents import AgentPoller
+from keepstep_operator.runtime.watches.asking import Delivery
 from keepstep_operator.runtime.watches.cache import Cache
 
 _ORDER = {Action.PREPARE: 0, Action.START: 1, Action.STOP: 2}

@@ -56,8 +56,10 @@ class Subject:
         """Its status and events. It raises unless the rest of the decision may be carried out."""
         if decision.status:
             metadata = {"name": self._meta.name, **self._preconditions()}
-            body = {"apiVersion": API_VERSION, "kind": self._kind, "metadata": metadata}
-            written = await self._change("PUT", "/status", {**body, "status": decision.status.to_api()})
+            body: Json = {"apiVersion": API_VERSION, "kind": self._kind, "metadata": metadata}
+            body["status"] = decision.status.to_api()
+            # The server would look for unknown fields, for a warning that nobody reads.
+            written = await self._change("PUT", "/status", body, fieldValidation="Ignore")
             self._meta = Metadata.model_validate(written["metadata"])
             self._put(written)
         elif decision != type(decision)(wake_at=decision.wake_at):
@@ -102,9 +104,9 @@ class Subject:
     def _preconditions(self) -> Json:
         return {"uid": self._meta.uid, "resourceVersion": self._meta.resource_version}
 
-    async def _change(self, method: str, part: str, body: Json) -> Json:
+    async def _change(self, method: str, part: str, body: Json, **query: str) -> Json:
         try:
-            return await self._api.request(method, self._path + part, body)
+            return await self._api.request(method, self._path + part, body, **query)
         except ApiError as error:
             if error.code in (404, 409):
                 await self._confirm_current()

@@ -10,18 +10,15 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
-import aiohttp
-
-from keepstep.protocol.names import ASSIGNMENT_ROUTE, KEY_HEADER, STATUS_ROUTE
 from keepstep.protocol.records import Action, Activity, Report, checksum_of, origin_of
 from keepstep.protocol.status import ConditionType
 from keepstep_operator.manifests.naming import EVALUATOR
 from keepstep_operator.planning.observed.pods import Pod
-from keepstep_operator.planning.observed.reports import MAX_REPORT_BYTES, parse_report
 from keepstep_operator.planning.observed.snapshot import Observed
 from keepstep_operator.resource.job import TrainingJob
 from keepstep_operator.runtime import metrics
 from keepstep_operator.runtime.kube.api import Api
+from keepstep_operator.runtime.watches.asking import TIMEOUT_SECONDS, Delivery, ask
 from keepstep_operator.runtime.watches.cache import Cache
 from keepstep_operator.runtime.watches.redelivery import Redelivery, is_behind
 
@@ -29,7 +26,6 @@ INTERVAL_SECONDS = 2
 HURRIED_INTERVAL_SECONDS = 0.5
 # A pod that takes longer over its assignment is no longer hurried.
 HURRIED_SECONDS = 60
-TIMEOUT_SECONDS = 3
 SILENCE_SECONDS = 10
 REQUESTS_PER_JOB = 8
 LONGEST_HOLD_SECONDS = 60
@@ -40,18 +36,10 @@ MOST_NEWS = 8
 ROTATION = 5
 
 
-@dataclass(frozen=True)
-class Delivery:
-    """An assignment with its stamp, and the key to the pod's lock."""
-
-    text: str
-    key: str
-
-
 @dataclass
 class _Poll:
-    # The checksum of the pod's assignment.
-    told: int | None = None
+    # The checksum of the pod's assignment, and whether it is being deleted.
+    told: tuple[int | None, bool] | None = None
     # It goes with the next request.
     delivery: Delivery | None = None
     # The checksum of the last one that the agent did not take.
@@ -70,18 +58,20 @@ class _Poll:
     requests: int = 0
     turns: int = 0
 
-    def hurry(self, told: int | None) -> None:
-        """For a new assignment."""
-        self.told, self.hurried_until = told, time.monotonic() + HURRIED_SECONDS
+    def has_work(self, pod: Pod) -> bool:
+        return self.is_due or self.delivery is not None or self.missed == pod.assignment_checksum
+
+    def follow(self, told: tuple[int | None, bool]) -> None:
+        if told == self.told:
+            return
+        self.told, self.news, self.hurried_until = told, 0, time.monotonic() + HURRIED_SECONDS
         if self.limit and not self.limit.expired():
             self.limit.reschedule(0)
 
 
 class AgentPoller:
-    def __init__(
-        self, api: Api, cache: Cache, session: aiohttp.ClientSession, tasks: asyncio.TaskGroup
-    ) -> None:
-        self._api, self._cache, self._session, self._tasks = api, cache, session, tasks
+    def __init__(self, api: Api, cache: Cache, tasks: asyncio.TaskGroup) -> None:
+        self._api, self._cache, self._tasks = api, cache, tasks
         self._polls: dict[str, _Poll] = {}
         self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
@@ -94,8 +84,7 @@ class AgentPoller:
                 continue
             poll = self._poll_of(pod)
             poll.is_due |= pod.uid in due
-            if poll.told != pod.assignment_checksum:
-                poll.hurry(pod.assignment_checksum)
+            poll.follow((pod.assignment_checksum, pod.deleted))
             if not poll.asked:
                 unasked.add(pod.uid)
         return unasked
@@ -116,7 +105,7 @@ class AgentPoller:
         """If that fails, the job is woken and the pod `has_missed` it."""
         poll = self._poll_of(pod)
         poll.delivery = delivery
-        poll.hurry(checksum_of(delivery.text))
+        poll.follow((checksum_of(delivery.text), pod.deleted))
 
     def has_missed(self, pod: Pod) -> bool:
         return (poll := self._polls.get(pod.uid)) is not None and poll.missed == pod.assignment_checksum
@@ -158,12 +147,7 @@ class AgentPoller:
         while (
             (job := self._cache.job(job_uid))
             and (pod := self._cache.pod(job_uid, uid))
-            and (
-                poll.is_due
-                or poll.delivery
-                or poll.missed == pod.assignment_checksum
-                or _worth_asking(job, pod, self._cache.report(pod))
-            )
+            and (poll.has_work(pod) or _worth_asking(job, pod, self._cache.report(pod)))
         ):
             with suppress(TimeoutError):
                 async with asyncio.timeout(None) as poll.limit:
@@ -175,42 +159,33 @@ class AgentPoller:
     ) -> None:
         """One request, and the pause after it."""
         known, began = self._cache.report(pod), time.monotonic()
-        holds = known is not None and known.attempt is not None and _is_awaited(job, pod, poll, known)
+        speaks, is_due = _speaks_for(job, pod), poll.is_due
         poll.is_due, poll.requests = False, poll.requests + 1
-        async with nullcontext() if holds or poll.delivery or _speaks_for(job, pod) else turns:
-            report = await self._refresh(pod, poll, known if holds else None)
-        if (
-            now := self._cache.pod(pod.job_uid, pod.uid)
-        ) and now.assignment_checksum == pod.assignment_checksum:
+
+        def is_awaited(report: Report | None) -> bool:
+            """Whether its agent is to hold a request. The others are only asked now and then."""
+            can_hold = report is not None and report.attempt is not None
+            return can_hold and (speaks or is_due or not _has_obeyed(pod, report))
+
+        # Only the answer shows that an assignment has arrived, so that is not held for long.
+        longest = HURRIED_INTERVAL_SECONDS if poll.delivery else LONGEST_HOLD_SECONDS
+        hold = min(self._pause(pod, poll, known), longest) if is_awaited(known) else 0
+        async with nullcontext() if hold or speaks or poll.delivery else turns:
+            report = await self._refresh(pod, poll, known if hold else None, hold)
+        now = self._cache.pod(pod.job_uid, pod.uid)
+        if now and now.assignment_checksum == pod.assignment_checksum:
             await redelivery.check(pod, report, began)
-        pause = self._pause(pod, poll, self._cache.report(pod))
-        if (
-            report
-            and report.attempt is not None
-            and (holds or known is None)
-            and _is_awaited(job, pod, poll, report)
-        ):
+        if report and is_awaited(report):
             has_news = (known is None or report.milestone != known.milestone) and poll.news < MOST_NEWS
             poll.news = poll.news + 1 if has_news else 0
-            pause = (SHORTEST_SECONDS if has_news else pause) - (time.monotonic() - began)
-        await asyncio.sleep(pause)
+            await asyncio.sleep(max(0 if has_news else hold, SHORTEST_SECONDS) - (time.monotonic() - began))
+        else:
+            await asyncio.sleep(self._pause(pod, poll, self._cache.report(pod)))
 
-    async def _refresh(self, pod: Pod, poll: _Poll, after: Report | None) -> Report | None:
-        began, hold, query = time.monotonic(), 0.0, ""
+    async def _refresh(self, pod: Pod, poll: _Poll, after: Report | None, hold: float) -> Report | None:
         # A replica that may have lost the Lease tells no pod anything.
-        delivery = poll.delivery if poll.delivery and self._api.may_write() else None
-        if after:
-            # Only the answer shows that an assignment has arrived.
-            hold = (
-                HURRIED_INTERVAL_SECONDS
-                if delivery
-                else min(self._pause(pod, poll, after), LONGEST_HOLD_SECONDS)
-            )
-            query = f"?after={after.milestone}&hold={round(hold * 1000)}"
-        route = ASSIGNMENT_ROUTE if delivery else STATUS_ROUTE
-        report = await ask(
-            self._session, f"http://{pod.url_host}:{pod.ports.agent}{route}{query}", hold, delivery
-        )
+        began, delivery = time.monotonic(), poll.delivery if poll.delivery and self._api.may_write() else None
+        report = await ask(pod, after, hold, delivery)
         if report and report.origin not in (None, origin_of(pod.job_uid, *pod.slot)):
             report = None  # a lost pod's address may have gone to another
         metrics.AGENT_POLLS.labels("answered" if report else "failed").inc()
@@ -260,12 +235,8 @@ def _has_obeyed(pod: Pod, report: Report | None) -> bool:
     if told.action == Action.STOP:
         return report.outcome is not None and report.stored
     has_resumed = report.attempt in (None, told.attempt) and report.resumed_step is not None
-    return told.action != Action.START or (has_resumed and report.activity != Activity.STARTING)
-
-
-def _is_awaited(job: TrainingJob, pod: Pod, poll: _Poll, report: Report) -> bool:
-    """Whether its news are wanted at once. The others are only asked now and then."""
-    return poll.is_due or _speaks_for(job, pod) or not _has_obeyed(pod, report)
+    runs = has_resumed and report.activity != Activity.STARTING and report.outcome is None
+    return runs or told.action != Action.START
 
 
 def _worth_asking(job: TrainingJob, pod: Pod, report: Report | None) -> bool:
@@ -279,30 +250,3 @@ def _worth_asking(job: TrainingJob, pod: Pod, report: Report | None) -> bool:
     return (
         _speaks_for(job, pod) or not settled or pod.action == Action.STOP or pod.attempt < job.status.attempt
     )
-
-
-def agent_session() -> aiohttp.ClientSession:
-    # A limit on connections would be shared by all jobs, and silent agents would use it up.
-    connector = aiohttp.TCPConnector(limit=0, force_close=True)
-    return aiohttp.ClientSession(
-        connector=connector, cookie_jar=aiohttp.DummyCookieJar(), auto_decompress=False
-    )
-
-
-async def ask(
-    session: aiohttp.ClientSession, url: str, hold: float = 0, delivery: Delivery | None = None
-) -> Report | None:
-    timeout = aiohttp.ClientTimeout(total=hold + TIMEOUT_SECONDS, sock_connect=TIMEOUT_SECONDS)
-    method, headers, body = (
-        ("PUT", {KEY_HEADER: delivery.key}, delivery.text) if delivery else ("GET", None, None)
-    )
-    try:
-        async with session.request(
-            method, url, headers=headers, data=body, timeout=timeout, allow_redirects=False
-        ) as response:
-            size = response.content_length or 0
-            if response.status != 200 or not 0 < size <= MAX_REPORT_BYTES:
-                return None
-            return parse_report(await response.content.readexactly(size))
-    except Exception:  # whatever a pod's bytes make the HTTP parser raise must not end the operator
-        return None

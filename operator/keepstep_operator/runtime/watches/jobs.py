@@ -46,6 +46,9 @@ class JobWatch:
             self._cache.drop_job(metadata.uid)
             return
         self._heard[metadata.uid] = int(metadata.resource_version)
+        known = self._cache.job(metadata.uid)
+        if known and known.metadata.resource_version == metadata.resource_version:
+            return  # the answer to our own write has brought it
         try:
             self._cache.put_job(TrainingJob.model_validate(event["object"]))
         except ValidationError as error:
