@@ -130,7 +130,7 @@ def test_a_pod_is_touched_until_its_assignment_has_reached_it(served):
 def test_what_an_agent_does_not_take_becomes_an_annotation_and_one_of_0_2_0_is_sent_nothing(served):
     served.apply(training_job("kept", role={"replicas": 3}))
     old, new = served.agent(), served.agent()
-    served.run_pods("kept", agent=old, last_agent=new)
+    served.run_pods("kept", replicas=3, agent=old, last_agent=new)
 
     def told(index):
         return served.get("pod", f"kept-worker-{index}-1")["metadata"]["annotations"][ASSIGNMENT_ANNOTATION]

@@ -46,6 +46,7 @@ class Stalling(Watched):
 @pytest.fixture
 def pod(tmp_path, monkeypatch):
     monkeypatch.setenv("KEEPSTEP_ASSIGNMENT_FILE", str(tmp_path / "assignment"))
+    monkeypatch.setenv("KEEPSTEP_POD_DIR", str(tmp_path))
     pod = Stalling(tmp_path, "worker", 0, has_launcher=True)
     pod.assign("Start", None)
     pod.beat(Phase.STEPPING)

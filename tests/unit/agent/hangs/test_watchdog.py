@@ -45,6 +45,7 @@ class Watched:
 @pytest.fixture
 def watch(tmp_path, monkeypatch):
     monkeypatch.setenv("KEEPSTEP_ASSIGNMENT_FILE", str(tmp_path / "assignment"))
+    monkeypatch.setenv("KEEPSTEP_POD_DIR", str(tmp_path))
     # Listing the folder costs nothing, so that the real clock puts off no look at it.
     stopped = SimpleNamespace(monotonic=lambda: 0, thread_time=lambda: 0)
     monkeypatch.setattr("keepstep.protocol.polling.time", stopped)

@@ -22,6 +22,7 @@ def pod(tmp_path, monkeypatch):
         stop_votes, "time", SimpleNamespace(monotonic=lambda: folder.now, time=lambda: folder.now)
     )
     monkeypatch.setenv("KEEPSTEP_ASSIGNMENT_FILE", str(tmp_path / "assignment"))
+    monkeypatch.setenv("KEEPSTEP_POD_DIR", str(tmp_path))
     return folder
 
 
