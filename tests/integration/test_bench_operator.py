@@ -33,6 +33,7 @@ def test_a_case_runs(server, monkeypatch, tmp_path, name, writes):
     assert samples[OURS].get(WRITES) == writes
 
 
+@pytest.mark.slow
 def test_a_resize_costs_one_request_to_each_pod_for_each_step_and_no_write_or_pass(
     server, monkeypatch, tmp_path
 ):

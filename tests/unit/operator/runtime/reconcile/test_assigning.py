@@ -1,13 +1,15 @@
 """Which way an assignment takes, and what the operator knows of it afterwards."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from keepstep.protocol.names import ASSIGNMENT_ANNOTATION
 from keepstep.protocol.records import Assignment
+from keepstep.protocol.stamps import opens
 from keepstep_operator.planning.observed.pods import read_pod
-from keepstep_operator.runtime.reconcile.assigning import may_go_directly
+from keepstep_operator.runtime.reconcile.assigning import Assigner, may_go_directly
 from keepstep_operator.runtime.watches.cache import Cache
 from tests.unit.operator.builders import World
 from tests.unit.operator.elastic_world import ElasticWorld
@@ -31,6 +33,14 @@ START, STOP = Assignment(1, "Start", may_stay=True), Assignment(1, "Stop", succe
 def test_only_the_steps_of_a_restart_go_straight_to_the_agent(known, told, directly):
     pod = World().start().observe().pods[0]
     assert may_go_directly(replace(pod, assignment=known), told) == directly
+
+
+def test_a_step_for_a_thousand_pods_costs_no_write_and_no_key_opens_another_pod():
+    template, sent = replace(World().start().observe().pods[0], assignment=START), []
+    agents = SimpleNamespace(takes=lambda *_: True, deliver=lambda _, delivery: sent.append(delivery))
+    step = [(replace(template, uid=str(number)), STOP) for number in range(1000)]
+    assert list(Assigner(None, Cache(lambda _: None), agents).send(step)) == []
+    assert [opens(sent[0].key, each.text) for each in sent] == [True] + [False] * 999
 
 
 def test_the_cache_keeps_what_was_sent_until_the_watch_brings_a_later_annotation():
