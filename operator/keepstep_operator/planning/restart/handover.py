@@ -7,7 +7,6 @@ told when to stop.
 An elastic job waits for a replacement only if it would have too few workers without.
 """
 
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 from keepstep.protocol.records import STOP_MARGIN_SECONDS, Action
@@ -15,7 +14,7 @@ from keepstep.protocol.status import Cause, ConditionType, Reason
 from keepstep_operator.planning.decision import Decision, Event
 from keepstep_operator.planning.observed.pods import Pod, Remark
 from keepstep_operator.planning.observed.snapshot import Observed
-from keepstep_operator.planning.restart import pod_reuse, resizing, startup
+from keepstep_operator.planning.restart import pod_reuse, resizing
 from keepstep_operator.planning.status.notice import drain_notice
 from keepstep_operator.resource.job import TrainingJob
 from keepstep_operator.resource.status import Status
@@ -50,17 +49,6 @@ def why_it_ends(job: TrainingJob, observed: Observed, decision: Decision, now: d
         attempt.strategy = "Handover"
         return f"attempt {attempt.number} is ready"
     return None if decision.wait_until(until, now) else _why_no_longer(job)
-
-
-def tell_to_get_ready(job: TrainingJob, observed: Observed, decision: Decision) -> None:
-    """The pods that stay train on, and their launchers start the next attempt's script."""
-    status, start = job.status, None
-    for pod in pod_reuse.staying(status, observed):
-        if (told := pod.assignment) is None or pod.assignment_lags:
-            start = start or startup.start_of(job, status.attempts[-2], observed)
-            told = replace(start, grace_seconds=pod.grace_seconds)
-        if told.successor != status.attempt:
-            decision.assign.append((pod, replace(told, successor=status.attempt)))
 
 
 def end(status: Status, why: str, decision: Decision, now: datetime) -> None:

@@ -102,14 +102,25 @@ def tell_to_start(job: TrainingJob, observed: Observed, decision: Decision) -> N
         elif not (pod.exit or pod.deleted or controls.items() <= vars(told).items()):
             decision.assign.append((pod, replace(told, **controls)))
     if untold:
-        start = start_of(job, attempt, observed)
+        start = _start_of(job, attempt, observed)
         decision.assign += [(pod, replace(start, grace_seconds=pod.grace_seconds)) for pod in untold]
 
 
-def start_of(job: TrainingJob, attempt: Attempt, observed: Observed) -> Assignment:
+def tell_to_get_ready(job: TrainingJob, observed: Observed, decision: Decision) -> None:
+    """In a handover the pods that stay train on, and their launchers start the next attempt's script."""
+    status, start = job.status, None
+    for pod in pod_reuse.staying(status, observed):
+        if (told := pod.assignment) is None or pod.assignment_lags:
+            start = start or _start_of(job, status.attempts[-2], observed)
+            told = replace(start, grace_seconds=pod.grace_seconds)
+        if told.successor != status.attempt:
+            decision.assign.append((pod, replace(told, successor=status.attempt)))
+
+
+def _start_of(job: TrainingJob, attempt: Attempt, observed: Observed) -> Assignment:
     """A new operator sends it again to pods that run already, by when some of their peers may be gone."""
     slots, pods = job.members_of(attempt), observed.pods_of(attempt.number)
-    if all(slot in pods and pods[slot].has_launcher for slot in slots):
+    if all(slot in pods and pods[slot].has_launcher and pods[slot].ip for slot in slots):
         # Addresses spare TensorFlow the seconds of back-off that a name costs when it resolves late.
         cluster = naming.cluster({slot: pods[slot].peer_address for slot in slots})
     else:

@@ -96,7 +96,7 @@ def handing_over(job: TrainingJob, observed: Observed, decision: Decision, now: 
         return State.COMMITTING
     if not startup.backoff(job, observed, decision, now):
         startup.create_pods(job, observed, decision)
-    handover.tell_to_get_ready(job, observed, decision)
+    startup.tell_to_get_ready(job, observed, decision)
     set_running(job.status, handover.remark(job.status), now)
     return None
 
