@@ -5,12 +5,15 @@ from functools import partial
 
 from bench.case import OURS, Case, Setting, Sides, Target
 from bench.operator_scale.jobs import indexed_job, indexed_job_of_our_pods
+from bench.operator_scale.resize import RESIZE, Loss, shrinking_jobs
 from bench.operator_scale.sides import CPU, MEMORY, TIME, by_job_controller, by_operator, two_lives
+from keepstep_operator.runtime.reconcile.jobs import LARGE_JOB_PODS
 
 DEFAULT = "Job controller"
 LIFTED = "lifted"
 SAME_PODS = "lifted, our pods"
 TENTH = "a tenth of the jobs"
+KILLED = "without notice"
 
 
 def _unlimited(jobs: int, workers: int) -> Sides:
@@ -36,6 +39,19 @@ def _growth(setting: Setting) -> AbstractContextManager[Sides]:
     return nullcontext({OURS: partial(two_lives, jobs, 4), TENTH: partial(two_lives, jobs // 10, 4)})
 
 
+def _resize(setting: Setting) -> AbstractContextManager[Sides]:
+    # Even the tiny job is one that the operator treats as large.
+    pods = LARGE_JOB_PODS + 20 if setting.tiny else 1000
+    smaller = {} if setting.tiny else {f"{each} pods": Loss(each) for each in (64, 256)}
+    return shrinking_jobs({OURS: Loss(pods), KILLED: Loss(pods, notice=False), **smaller})
+
+
+LARGE_RESIZE = Case(
+    "resize",
+    "The operator's share when a job of 1,000 simulated pods loses one",
+    _resize,
+    [Target(RESIZE, "at most", 5), Target(RESIZE, "at most", 5, side=KILLED)],
+)
 MANY_JOBS = Case(
     "many-jobs",
     "1,000 jobs of 4 pods",
@@ -43,6 +59,7 @@ MANY_JOBS = Case(
     [
         Target(TIME, "at most", 0.25, peer=DEFAULT),
         Target(TIME, "at most", 1.25, peer=LIFTED),
+        Target(TIME, "at most", 1.0, peer=SAME_PODS),
         Target(MEMORY, "at most", 250),
     ],
 )

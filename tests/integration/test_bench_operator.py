@@ -7,9 +7,11 @@ import pytest
 from bench.case import OURS, Setting
 from bench.catalog import CASES
 from bench.measuring import judge, measure
-from bench.operator_scale import cluster
+from bench.operator_scale import cluster, resize
+from bench.operator_scale.cases import KILLED
 from bench.operator_scale.sides import WRITES
 from bench.servers import api_server
+from keepstep_operator.runtime.reconcile.jobs import LARGE_JOB_PODS
 from tests.repeats import repeats
 
 
@@ -29,3 +31,15 @@ def test_a_case_runs(server, monkeypatch, tmp_path, name, writes):
     samples = measure(CASES[name], Setting(tmp_path, tiny=True), 1, print)
     assert all(judge(target, samples).value > 0 for target in CASES[name].targets)
     assert samples[OURS].get(WRITES) == writes
+
+
+@pytest.mark.slow
+def test_a_resize_costs_one_request_to_each_pod_for_each_step_and_no_write_or_pass(
+    server, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(cluster, "api_server", lambda _: nullcontext(server))
+    samples = measure(CASES["resize"], Setting(tmp_path, tiny=True), 1, print)
+    for side, steps in ((OURS, 3), (KILLED, 2)):
+        figures = {name: value for name, (value,) in samples[side].items()}
+        assert max(figures[resize.WRITES], figures[resize.PASSES]) < LARGE_JOB_PODS / 4
+        assert round(figures[resize.REQUESTS]) == steps

@@ -6,7 +6,7 @@ import json
 import math
 import os
 import zlib
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import Final, TypeVar
 
 from keepstep.protocol import names
@@ -29,7 +29,7 @@ STEP_DURATION_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0,
 @dataclass(frozen=True)
 class Record:
     def to_json(self) -> str:
-        return json.dumps(asdict(self), separators=(",", ":"), ensure_ascii=False)
+        return json.dumps(self, default=vars, separators=(",", ":"), ensure_ascii=False)
 
     @classmethod
     def from_json(cls: type[R], text: str | bytes) -> R:
@@ -45,7 +45,7 @@ class Action:
 
 @dataclass(frozen=True)
 class Assignment(Record):
-    """What the operator wants of a pod. It travels as an annotation and arrives as a file."""
+    """What the operator wants of a pod. It arrives as a file, from an annotation or through the agent."""
 
     attempt: int
     action: str
@@ -384,6 +384,8 @@ class Report(Training, Holdings):
     pending_exit_code: int | None = None
     # Only from `/status`: the `checksum_of` the assignment that has reached the pod.
     assignment_checksum: int | None = None
+    # Likewise: the lock in its stamp. Whoever has that key may send the agent the next assignment.
+    assignment_lock: str | None = None
     # Likewise: what the pod does before it can start a script, in words that follow its slot's name.
     preparing: str | None = None
 

@@ -92,7 +92,9 @@ def _end_of(pod: Pod, status: Status, observed: Observed) -> datetime | None:
 def _trains(pod: Pod, observed: Observed) -> bool:
     report = observed.live_reports.get(pod.uid)
     is_there = pod.trainer_running and not (pod.gone or pod.node_lost)
-    return is_there and pod.action == Action.START and not (report and report.outcome)
+    # The attempt has taken a step, so a pod whose annotation is an earlier one's had its Start directly.
+    has_started = pod.action == Action.START or pod.assignment_lags
+    return is_there and has_started and not (report and report.outcome)
 
 
 def _is_ready(status: Status, pod: Pod, observed: Observed) -> bool:

@@ -1,39 +1,34 @@
 """Asks the agents how far they are. No job fails or succeeds for lack of an answer.
 
-Each pod that is worth asking has a task, so nothing scans all pods and no agent waits for another job's.
+Each pod that is worth asking has a task, so nothing scans all pods and no agent waits for another job's. An
+agent holds the request until it has news, so a longer interval means fewer requests and no later answers.
 """
 
 import asyncio
 import time
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
-import aiohttp
-
-from keepstep.protocol.names import STATUS_ROUTE
-from keepstep.protocol.records import Action, Activity, Report, origin_of
+from keepstep.protocol.records import Action, Activity, Report, checksum_of, origin_of
 from keepstep.protocol.status import ConditionType
 from keepstep_operator.manifests.naming import EVALUATOR
 from keepstep_operator.planning.observed.pods import Pod
-from keepstep_operator.planning.observed.reports import MAX_REPORT_BYTES, parse_report
 from keepstep_operator.planning.observed.snapshot import Observed
 from keepstep_operator.resource.job import TrainingJob
 from keepstep_operator.runtime import metrics
 from keepstep_operator.runtime.kube.api import Api
+from keepstep_operator.runtime.watches.asking import TIMEOUT_SECONDS, Delivery, ask
 from keepstep_operator.runtime.watches.cache import Cache
 from keepstep_operator.runtime.watches.redelivery import Redelivery, is_behind
 
 INTERVAL_SECONDS = 2
-STARTING_INTERVAL_SECONDS = 0.5
-# An attempt that takes longer to start is no longer hurried.
-STARTING_SECONDS = 60
-TIMEOUT_SECONDS = 3
+HURRIED_INTERVAL_SECONDS = 0.5
+# A pod that takes longer over its assignment is no longer hurried.
+HURRIED_SECONDS = 60
 SILENCE_SECONDS = 10
 REQUESTS_PER_JOB = 8
-# While no more pods are followed, each request stays open until its agent has news.
-MOST_HELD = 200
-LONGEST_HOLD_SECONDS = 2
+LONGEST_HOLD_SECONDS = 60
 # An agent that always has news gets no more of the operator than these allow.
 SHORTEST_SECONDS = 0.05
 MOST_NEWS = 8
@@ -43,26 +38,40 @@ ROTATION = 5
 
 @dataclass
 class _Poll:
-    told: tuple[int, str | None] | None = None
+    # The checksum of the pod's assignment, and whether it is being deleted.
+    told: tuple[int | None, bool] | None = None
+    # It goes with the next request.
+    delivery: Delivery | None = None
+    # The checksum of the last one that the agent did not take.
+    missed: int | None = None
     # Its agent has answered, or has been silent for long enough to say so.
     asked: bool = False
     # How many answers in a row had any.
     news: int = 0
     hurried_until: float = 0
     silent_since: float | None = None
-    wake: asyncio.Event = field(default_factory=asyncio.Event)
+    # Ends the present request or pause.
+    limit: asyncio.Timeout | None = None
     # It is to be asked once more, even if it is not worth following.
     is_due: bool = False
     # Of a leader's: how often it has been asked, and how many turns the others have had.
     requests: int = 0
     turns: int = 0
 
+    def has_work(self, pod: Pod) -> bool:
+        return self.is_due or self.delivery is not None or self.missed == pod.assignment_checksum
+
+    def follow(self, told: tuple[int | None, bool]) -> None:
+        if told == self.told:
+            return
+        self.told, self.news, self.hurried_until = told, 0, time.monotonic() + HURRIED_SECONDS
+        if self.limit and not self.limit.expired():
+            self.limit.reschedule(0)
+
 
 class AgentPoller:
-    def __init__(
-        self, api: Api, cache: Cache, session: aiohttp.ClientSession, tasks: asyncio.TaskGroup
-    ) -> None:
-        self._api, self._cache, self._session, self._tasks = api, cache, session, tasks
+    def __init__(self, api: Api, cache: Cache, tasks: asyncio.TaskGroup) -> None:
+        self._api, self._cache, self._tasks = api, cache, tasks
         self._polls: dict[str, _Poll] = {}
         self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
@@ -73,14 +82,9 @@ class AgentPoller:
             report = observed.live_reports.get(pod.uid)
             if not (pod.uid in due or _worth_asking(observed.job, pod, report)):
                 continue
-            if (poll := self._polls.get(pod.uid)) is None:
-                poll = self._polls[pod.uid] = _Poll(asked=report is not None)
-                self._tasks.create_task(self._follow(pod.job_uid, pod.uid, poll))
+            poll = self._poll_of(pod)
             poll.is_due |= pod.uid in due
-            if poll.told != (pod.attempt, pod.action):
-                poll.told = pod.attempt, pod.action
-                poll.hurried_until = time.monotonic() + STARTING_SECONDS if pod.action == Action.START else 0
-                poll.wake.set()
+            poll.follow((pod.assignment_checksum, pod.deleted))
             if not poll.asked:
                 unasked.add(pod.uid)
         return unasked
@@ -91,6 +95,27 @@ class AgentPoller:
         since = {pod.uid: polls[pod.uid].silent_since for pod in observed.pods if pod.uid in polls}
         return {uid for uid, each in since.items() if each and each <= limit}
 
+    def takes(self, pod: Pod, lock: str) -> bool:
+        """Whether its agent answers, and has said that it takes assignments from the holder of that key."""
+        poll, report = self._polls.get(pod.uid), self._cache.report(pod)
+        is_doubtful = self.has_missed(pod) or (poll and poll.silent_since)
+        return bool(report and report.assignment_lock == lock and not is_doubtful)
+
+    def deliver(self, pod: Pod, delivery: Delivery) -> None:
+        """If that fails, the job is woken and the pod `has_missed` it."""
+        poll = self._poll_of(pod)
+        poll.delivery = delivery
+        poll.follow((checksum_of(delivery.text), pod.deleted))
+
+    def has_missed(self, pod: Pod) -> bool:
+        return (poll := self._polls.get(pod.uid)) is not None and poll.missed == pod.assignment_checksum
+
+    def _poll_of(self, pod: Pod) -> _Poll:
+        if (poll := self._polls.get(pod.uid)) is None:
+            poll = self._polls[pod.uid] = _Poll(asked=self._cache.report(pod) is not None)
+            self._tasks.create_task(self._follow(pod.job_uid, pod.uid, poll))
+        return poll
+
     def _due(self, observed: Observed) -> set[str]:
         """The UIDs of pods that may have a stall, a note or a doubt which their leader has not."""
         job, reports = observed.job, observed.live_reports
@@ -99,7 +124,7 @@ class AgentPoller:
         heard = (reports[pod.uid] for pod in running if pod.uid in reports)
         if any(each.stall_seconds and each.activity != Activity.SERVING for each in heard):
             return {pod.uid for pod in running}
-        pods = observed.pods_of(job.status.attempt)
+        pods = dict(observed.pods_of(job.status.attempt))
         first = pods.pop(job.leader, None)
         poll, report = (self._polls.get(first.uid), reports.get(first.uid)) if first else (None, None)
         # Any one of them may be the first to tell that the leader's node is gone.
@@ -122,38 +147,58 @@ class AgentPoller:
         while (
             (job := self._cache.job(job_uid))
             and (pod := self._cache.pod(job_uid, uid))
-            and (poll.is_due or _worth_asking(job, pod, self._cache.report(pod)))
+            and (poll.has_work(pod) or _worth_asking(job, pod, self._cache.report(pod)))
         ):
-            poll.wake.clear()
-            poll.is_due, poll.requests = False, poll.requests + 1
-            known, began = self._cache.report(pod), time.monotonic()
-            holds = known is not None and known.attempt is not None and len(self._polls) <= MOST_HELD
-            async with nullcontext() if holds or _speaks_for(job, pod) else turns:
-                report = await self._refresh(pod, poll, known if holds else None)
-            if (now := self._cache.pod(job_uid, uid)) and now.assignment_checksum == pod.assignment_checksum:
-                await redelivery.check(pod, report, began)
-            pause = self._pause(poll, self._cache.report(pod))
-            if report and report.attempt is not None and len(self._polls) <= MOST_HELD:
-                has_news = (known is None or report.milestone != known.milestone) and poll.news < MOST_NEWS
-                poll.news = poll.news + 1 if has_news else 0
-                pause = (SHORTEST_SECONDS if has_news else pause) - (time.monotonic() - began)
             with suppress(TimeoutError):
-                async with asyncio.timeout(pause):
-                    await poll.wake.wait()
+                async with asyncio.timeout(None) as poll.limit:
+                    await self._take_turn(job, pod, poll, turns, redelivery)
         del self._polls[uid]
 
-    async def _refresh(self, pod: Pod, poll: _Poll, after: Report | None) -> Report | None:
-        began, url, hold = time.monotonic(), f"http://{pod.url_host}:{pod.ports.agent}{STATUS_ROUTE}", 0.0
-        if after:
-            hold = min(self._pause(poll, after), LONGEST_HOLD_SECONDS)
-            url += f"?after={after.milestone}&hold={round(hold * 1000)}"
-        report = await ask(self._session, url, hold)
+    async def _take_turn(
+        self, job: TrainingJob, pod: Pod, poll: _Poll, turns: asyncio.Semaphore, redelivery: Redelivery
+    ) -> None:
+        """One request, and the pause after it."""
+        known, began = self._cache.report(pod), time.monotonic()
+        speaks, is_due = _speaks_for(job, pod), poll.is_due
+        poll.is_due, poll.requests = False, poll.requests + 1
+
+        def is_awaited(report: Report | None) -> bool:
+            """Whether its agent is to hold a request. The others are only asked now and then."""
+            can_hold = report is not None and report.attempt is not None
+            return can_hold and (speaks or is_due or not _has_obeyed(pod, report))
+
+        # Only the answer shows that an assignment has arrived, so that is not held for long.
+        longest = HURRIED_INTERVAL_SECONDS if poll.delivery else LONGEST_HOLD_SECONDS
+        hold = min(self._pause(pod, poll, known), longest) if is_awaited(known) else 0
+        async with nullcontext() if hold or speaks or poll.delivery else turns:
+            report = await self._refresh(pod, poll, known if hold else None, hold)
+        now = self._cache.pod(pod.job_uid, pod.uid)
+        if now and now.assignment_checksum == pod.assignment_checksum:
+            await redelivery.check(pod, report, began)
+        if report and is_awaited(report):
+            has_news = (known is None or report.milestone != known.milestone) and poll.news < MOST_NEWS
+            poll.news = poll.news + 1 if has_news else 0
+            await asyncio.sleep(max(0 if has_news else hold, SHORTEST_SECONDS) - (time.monotonic() - began))
+        else:
+            await asyncio.sleep(self._pause(pod, poll, self._cache.report(pod)))
+
+    async def _refresh(self, pod: Pod, poll: _Poll, after: Report | None, hold: float) -> Report | None:
+        # A replica that may have lost the Lease tells no pod anything.
+        began, delivery = time.monotonic(), poll.delivery if poll.delivery and self._api.may_write() else None
+        report = await ask(pod, after, hold, delivery)
         if report and report.origin not in (None, origin_of(pod.job_uid, *pod.slot)):
             report = None  # a lost pod's address may have gone to another
         metrics.AGENT_POLLS.labels("answered" if report else "failed").inc()
+        if delivery and delivery is poll.delivery:
+            poll.delivery = None
+            if report is None or report.assignment_checksum != checksum_of(delivery.text):
+                poll.missed = checksum_of(delivery.text)
+                self._cache.wake(pod.job_uid)
         if pod.default_shards and (report is None or poll.silent_since):
             self._cache.wake(pod.job_uid)
-        poll.silent_since = None if report else poll.silent_since or began
+        # An agent that was asked to hold a request for long has not been silent for all that time.
+        since = max(began, min(began + hold, time.monotonic()) - INTERVAL_SECONDS)
+        poll.silent_since = None if report else poll.silent_since or since
         if poll.silent_since and time.monotonic() - poll.silent_since < SILENCE_SECONDS:
             return None
         self._cache.put_report(pod, report)
@@ -162,24 +207,36 @@ class AgentPoller:
             self._cache.wake(pod.job_uid)
         return report
 
-    def _pause(self, poll: _Poll, report: Report | None) -> float:
-        starting = report is None or report.resumed_step is None or report.activity == Activity.STARTING
-        hurried = starting and time.monotonic() < poll.hurried_until
+    def _pause(self, pod: Pod, poll: _Poll, report: Report | None) -> float:
+        hurried = time.monotonic() < poll.hurried_until and not _has_obeyed(pod, report)
         pause = interval(self._cache.unfinished_jobs, len(self._polls), hurried=hurried)
         in_doubt = poll.silent_since and (report or not poll.asked)
         return min(pause, SILENCE_SECONDS / 2) if in_doubt else pause
 
 
 def interval(jobs: int, pods: int, *, hurried: bool) -> float:
-    """Keeps to 20 running jobs a second, and to 100 requests, or 200 for attempts that start."""
+    """Keeps to 20 running jobs a second, and to 100 requests, or 200 for pods that a restart waits for."""
     if hurried:
-        return max(STARTING_INTERVAL_SECONDS, pods / 200)
+        return max(HURRIED_INTERVAL_SECONDS, pods / 200)
     return max(INTERVAL_SECONDS, jobs / 20, pods / 100)
 
 
 def _speaks_for(job: TrainingJob, pod: Pod) -> bool:
     """An elastic job's second member tells at once that the first is lost."""
     return pod.slot in (*job.members[: 1 + job.is_elastic], EVALUATOR)
+
+
+def _has_obeyed(pod: Pod, report: Report | None) -> bool:
+    """Whether it has done all that its assignment asks, and so holds no restart up."""
+    if not (report and (told := pod.assignment)) or report.preparing or pod.deleted:
+        return False
+    if told.successor and not (report.successor == told.successor and report.ready):
+        return False
+    if told.action == Action.STOP:
+        return report.outcome is not None and report.stored
+    has_resumed = report.attempt in (None, told.attempt) and report.resumed_step is not None
+    runs = has_resumed and report.activity != Activity.STARTING and report.outcome is None
+    return runs or told.action != Action.START
 
 
 def _worth_asking(job: TrainingJob, pod: Pod, report: Report | None) -> bool:
@@ -193,23 +250,3 @@ def _worth_asking(job: TrainingJob, pod: Pod, report: Report | None) -> bool:
     return (
         _speaks_for(job, pod) or not settled or pod.action == Action.STOP or pod.attempt < job.status.attempt
     )
-
-
-def agent_session() -> aiohttp.ClientSession:
-    # A limit on connections would be shared by all jobs, and silent agents would use it up.
-    connector = aiohttp.TCPConnector(limit=0, force_close=True)
-    return aiohttp.ClientSession(
-        connector=connector, cookie_jar=aiohttp.DummyCookieJar(), auto_decompress=False
-    )
-
-
-async def ask(session: aiohttp.ClientSession, url: str, hold: float = 0) -> Report | None:
-    timeout = aiohttp.ClientTimeout(total=hold + TIMEOUT_SECONDS)
-    try:
-        async with session.get(url, timeout=timeout, allow_redirects=False) as response:
-            size = response.content_length or 0
-            if response.status != 200 or not 0 < size <= MAX_REPORT_BYTES:
-                return None
-            return parse_report(await response.content.readexactly(size))
-    except Exception:  # whatever a pod's bytes make the HTTP parser raise must not end the operator
-        return None
