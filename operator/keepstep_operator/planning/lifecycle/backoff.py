@@ -3,9 +3,9 @@
 from datetime import datetime, timedelta
 from itertools import takewhile
 
-from keepstep.protocol.status import Reason
+from keepstep.protocol.status import PREEMPTIONS, Reason
 from keepstep_operator.planning.decision import Decision, Event
-from keepstep_operator.planning.reasons import FREE, PREEMPTIONS
+from keepstep_operator.planning.reasons import FREE
 from keepstep_operator.resource.job import TrainingJob
 from keepstep_operator.resource.status import Attempt, Evaluator, Status
 

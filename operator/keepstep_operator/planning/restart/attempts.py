@@ -2,13 +2,13 @@
 
 from datetime import datetime
 
-from keepstep.protocol.status import ConditionType, Reason
+from keepstep.protocol.status import PREEMPTIONS, ConditionType, Reason
 from keepstep_operator.manifests.kueue import queue_of
 from keepstep_operator.manifests.naming import spec_hash
 from keepstep_operator.planning.decision import Event
 from keepstep_operator.planning.lifecycle.backoff import note_fault
 from keepstep_operator.planning.lifecycle.endings import Ending
-from keepstep_operator.planning.reasons import FINAL, FREE, PREEMPTIONS
+from keepstep_operator.planning.reasons import FINAL, FREE
 from keepstep_operator.resource.elastic import Elastic
 from keepstep_operator.resource.job import TrainingJob
 from keepstep_operator.resource.members import write_members

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from keepstep.protocol.names import EXIT_STOPPED
 from keepstep.protocol.records import Action, Outcome
-from keepstep.protocol.status import Cause
+from keepstep.protocol.status import PREEMPTIONS, Cause
 from keepstep_operator.manifests import naming
 from keepstep_operator.planning.lifecycle.deadlines import KUBELET_ALLOWANCE
 from keepstep_operator.planning.lifecycle.endings import (
@@ -19,7 +19,7 @@ from keepstep_operator.planning.lifecycle.endings import (
 )
 from keepstep_operator.planning.observed.pods import Exit, Pod
 from keepstep_operator.planning.observed.snapshot import Observed
-from keepstep_operator.planning.reasons import FREE, PREEMPTIONS
+from keepstep_operator.planning.reasons import FREE
 from keepstep_operator.resource.job import TrainingJob
 from keepstep_operator.resource.status import Attempt
 

@@ -11,7 +11,7 @@ from itertools import count, islice
 from keepstep.protocol.names import WORKER
 from keepstep.protocol.records import Action, Assignment
 from keepstep.protocol.slot import Slot
-from keepstep.protocol.status import Cause, Reason
+from keepstep.protocol.status import PREEMPTIONS, Cause, Reason
 from keepstep_operator.manifests import naming
 from keepstep_operator.manifests.pod import build_newcomers, build_service
 from keepstep_operator.planning.decision import Decision, Event
@@ -20,7 +20,6 @@ from keepstep_operator.planning.lifecycle.backoff import LONGEST_SECONDS
 from keepstep_operator.planning.lifecycle.endings import Ending, ending_of, find_clash, refusal_of
 from keepstep_operator.planning.observed.pods import Pod
 from keepstep_operator.planning.observed.snapshot import Observed
-from keepstep_operator.planning.reasons import PREEMPTIONS
 from keepstep_operator.planning.restart import pod_reuse
 from keepstep_operator.planning.restart.machine import OPEN, State, state_of
 from keepstep_operator.resource.elastic import Newcomer

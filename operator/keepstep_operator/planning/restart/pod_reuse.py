@@ -10,14 +10,13 @@ from datetime import datetime, timedelta
 
 from keepstep.protocol.records import Action, Assignment, Outcome, Report
 from keepstep.protocol.slot import Slot
-from keepstep.protocol.status import Cause, Reason
+from keepstep.protocol.status import PREEMPTIONS, Cause, Reason
 from keepstep_operator.planning.decision import Decision, Event
 from keepstep_operator.planning.lifecycle.backoff import earliest_restart
 from keepstep_operator.planning.lifecycle.deadlines import UPLOAD_ALLOWANCE
 from keepstep_operator.planning.lifecycle.endings import KILLED_CODE
 from keepstep_operator.planning.observed.pods import Pod
 from keepstep_operator.planning.observed.snapshot import Observed
-from keepstep_operator.planning.reasons import PREEMPTIONS
 from keepstep_operator.resource.job import TrainingJob
 from keepstep_operator.resource.members import read_members
 from keepstep_operator.resource.status import Attempt, Status

@@ -7,12 +7,11 @@ decided only at the start: whoever is lost or arrives until then changes nothing
 from datetime import datetime, timedelta
 
 from keepstep.protocol.records import Activity
-from keepstep.protocol.status import Cause, Reason
+from keepstep.protocol.status import PREEMPTIONS, Cause, Reason
 from keepstep_operator.planning.decision import Decision
 from keepstep_operator.planning.lifecycle.endings import Ending
 from keepstep_operator.planning.observed.pods import Pod, Remark
 from keepstep_operator.planning.observed.snapshot import Observed
-from keepstep_operator.planning.reasons import PREEMPTIONS
 from keepstep_operator.planning.restart import newcomers, pod_reuse
 from keepstep_operator.planning.status.running import STARTING
 from keepstep_operator.planning.status.size import why_missing

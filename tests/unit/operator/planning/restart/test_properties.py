@@ -12,10 +12,10 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from keepstep.protocol.status import Cause
+from keepstep.protocol.status import PREEMPTIONS, Cause
 from keepstep_operator.manifests.naming import EVALUATOR
 from keepstep_operator.planning.decision import Decision
-from keepstep_operator.planning.reasons import FREE, PREEMPTIONS
+from keepstep_operator.planning.reasons import FREE
 from keepstep_operator.planning.restart.machine import ALLOWED, state_of
 from tests.repeats import repeats
 from tests.unit.operator.builders import START, job
