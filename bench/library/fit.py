@@ -15,7 +15,7 @@ DEFAULT, TUNED = "tf_keras", "tf_keras tuned"
 UNSHARDED, SHARDED, FOUR_SHARDS = "no shards", "with shards", "4 shards a worker"
 WORKERS = 2
 RATE = "steps/s"
-STEPS_PER_EPOCH = {"mlp": 150, "cnn": 50, "embedding-adagrad": 30, "embedding-adam": 5}
+STEPS_PER_EPOCH = {"mlp": 300, "cnn": 50, "embedding-adagrad": 30, "embedding-adam": 5}
 STEPS_PER_EXECUTION = 50
 
 

@@ -12,6 +12,7 @@ from keepstep._backends.tensorflow.data import rows
 from keepstep._backends.tensorflow.data.arrays import narrowed
 from keepstep._backends.tensorflow.data.loader import Loader
 from keepstep._backends.tensorflow.data.source import TensorSource, length_of
+from keepstep._backends.tensorflow.nests import packer
 from keepstep._core.cluster.collective import Collective
 from keepstep._core.data.order import Order
 from keepstep._core.data.source import Batch, Key
@@ -22,10 +23,11 @@ class Arrays:
     def __init__(self, arrays: Any, argument: str) -> None:
         self.length = length_of(arrays, argument)
         self.dense = all(isinstance(each, np.ndarray) for each in tf.nest.flatten(arrays))
-        self._pickers = tf.nest.map_structure(rows.picker, arrays)
+        self._pickers = list(map(rows.picker, tf.nest.flatten(arrays)))
+        self._pack = packer(arrays)
 
     def take(self, indices: Any, position: tuple[int, ...]) -> Any:
-        return tf.nest.map_structure(lambda pick: narrowed(pick(indices)), self._pickers)
+        return self._pack(narrowed(pick(indices)) for pick in self._pickers)
 
 
 class Indexable:

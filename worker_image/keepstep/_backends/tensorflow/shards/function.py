@@ -10,6 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from keepstep._backends.tensorflow.nests import packer
 from keepstep._backends.tensorflow.patches.graphs import (
     PYTHON,
     flat_function,
@@ -59,16 +60,19 @@ class ShardedFunction:
 
     def __init__(self, traced: Any, collective: ShardCollective) -> None:
         self._traced, self._collective, graph = traced, collective, traced.graph
-        self._arguments = graph.inputs[: len(graph.inputs) - len(traced.captured_inputs)]
-        captures = (each.name for each in graph.inputs[len(self._arguments) :])
+        arguments = graph.inputs[: len(graph.inputs) - len(traced.captured_inputs)]
+        self._arguments = [(each.name, each.dtype) for each in arguments]
+        self._outputs = [each.name for each in graph.outputs]
+        self._pack = packer(graph.structured_outputs, expand_composites=True)
+        captures = (each.name for each in graph.inputs[len(arguments) :])
         self._captured = dict(zip(captures, traced.captured_inputs, strict=True))
         needed = set(schedule.in_order([*graph.control_outputs, *(each.op for each in graph.outputs)]))
         # As they were traced, since all workers must lay their terms out alike, and control edges are sets.
         operations = [each for each in schedule.in_order(graph.get_operations()) if each in needed]
-        dependence = schedule.Dependence(operations, self._arguments)
+        dependence = schedule.Dependence(operations, arguments)
         self._phases = _cut(graph, schedule.phases_of(operations, dependence))
 
-        variables, outputs = variables_of(graph), {each.name for each in graph.outputs}
+        variables, outputs = variables_of(graph), set(self._outputs)
         self._needed_after = [
             outputs.union(*(later.inputs for later in self._phases[number + 1 :]))
             for number in range(len(self._phases))
@@ -90,7 +94,7 @@ class ShardedFunction:
 
         `seed_python` is told the place of a shard among those, and the phase that is about to run on it.
         """
-        held, graph = self._collective.held, self._traced.graph
+        held = self._collective.held
         private = self._devices[0].private.read() if len(held) > 1 else None
         shards = [
             _Shard(number, self._values_of((number, *own)), private, partial(seed_python, place))
@@ -104,12 +108,12 @@ class ShardedFunction:
             if undone is not None:
                 self._undone.assign(undone)
             raise
-        flat = [[ChainMap(own.values, common)[each.name] for each in graph.outputs] for own in shards]
-        return [tf.nest.pack_sequence_as(graph.structured_outputs, x, expand_composites=True) for x in flat]
+        found = (ChainMap(each.values, common) for each in shards)
+        return [self._pack(map(values.__getitem__, self._outputs)) for values in found]
 
     def _values_of(self, arguments: Any) -> Values:
         pairs = zip(self._arguments, tf.nest.flatten(arguments, expand_composites=True), strict=True)
-        return {each.name: from_host(value, each.dtype) for each, value in pairs}
+        return {name: from_host(value, dtype) for (name, dtype), value in pairs}
 
     def _run(self, shards: list[_Shard], common: Values) -> None:
         sums: list[Any] = []

@@ -53,7 +53,7 @@ class Phase:
 
     def __call__(self, values: Mapping[str, Any], sums: Sequence[Any]) -> tuple[dict[str, Any], list[Any]]:
         """Returns its outputs by name, and its terms for `as_term`, and after those their shapes."""
-        results = self._call([*(values[name] for name in self.inputs), *(sums if self._has_sums else ())])
+        results = self._call([*map(values.__getitem__, self.inputs), *(sums if self._has_sums else ())])
         return dict(zip(self.outputs, results, strict=False)), results[len(self.outputs) :]
 
     def _build(self, *arguments: Any) -> tuple[list[Any], list[Any]]:
