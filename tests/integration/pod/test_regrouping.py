@@ -76,6 +76,23 @@ def test_survivors_that_a_loss_has_left_a_step_apart_go_on_from_the_later_step(n
 
 
 @pytest.mark.slow
+def test_no_step_is_lost_with_a_worker_that_has_saved_at_a_stop_and_not_yet_stored(new_job):
+    job = new_job(2, script="any_framework.py", framework="torch")
+    survivor = job.process_of(1)
+    os.kill(agent := job.pods[0].agent.pid, signal.SIGSTOP)
+    for index in job.members:
+        job.pods[index].assign("Stop", successor=2, **ELASTIC)
+    job.until(0, lambda report: report.outcome)
+    for process in (job.pods[0].launcher.pid, job.process_of(0), agent):
+        os.kill(process, signal.SIGKILL)
+    job.members.remove(0)
+    job.start(1)
+    assert job.process_of(1) == survivor
+    results, calm = job.finish()
+    assert results == calm
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("absent", [0, 2])
 def test_survivors_and_newcomers_outlive_an_attempt_to_which_a_member_never_comes(new_job, absent):
     job = new_job(3)

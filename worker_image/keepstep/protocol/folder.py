@@ -108,6 +108,8 @@ class AttemptFolder:
         # Written by the launcher before it sends SIGTERM: the pod is going away, or only the process.
         self.leaving = self.path / "leaving"
         self.staying = self.path / "staying"
+        # Written by the library before a save that is needed only if another pod fails to store its own.
+        self.backup = self.path / "backup"
         # Written by the launcher when the script is gone: the end of its output, and then a `Report`.
         self.log = self.path / "log"
         self.ended = self.path / "ended"

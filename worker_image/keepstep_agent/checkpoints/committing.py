@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from keepstep.protocol.checkpoint_id import CheckpointId
-from keepstep.protocol.folder import BEST_STEP, read_assignment
+from keepstep.protocol.folder import BEST_STEP, read_assignment, saved_checkpoints
 from keepstep.protocol.records import NEEDS_LIBRARY, Refusal
 from keepstep_agent.checkpoints.outbox import Outbox
 from keepstep_agent.checkpoints.restoring import check_kind
@@ -40,9 +40,7 @@ class Committer:
         if (source / MIRROR).is_dir() and (told := read_assignment()) and told.default_shards:
             raise FatalError(NEEDS_LIBRARY, Refusal.SCRIPT_UNSUPPORTED)
         checkpoint = CheckpointId(status.now.writer, int(source.name))
-        if self._turn is None or self._turn.checkpoint != checkpoint:
-            self._turn = Turn(store, checkpoint, self._slot)
-        turn, count, wait = self._turn, status.meter(checkpoint.folder), StoreWait()
+        turn, count, wait = self._turn_for(checkpoint, source), status.meter(checkpoint.folder), StoreWait()
         while not turn.has_come():
             if others := transfer.read_manifest(store, checkpoint.folder):
                 logger.info("Another pod has stored step %d.", checkpoint.step)
@@ -89,6 +87,13 @@ class Committer:
         contents = self._catalog.read()
         self._status.record_best(contents.ranking)
         return contents
+
+    def _turn_for(self, checkpoint: CheckpointId, source: Path) -> Turn:
+        if self._turn is None or self._turn.checkpoint != checkpoint:
+            self._turn, folder = Turn(self._store, checkpoint, self._slot), self._status.folder
+            if folder.backup.exists() and source == saved_checkpoints(folder.outbox)[-1]:
+                self._turn.give_way()
+        return self._turn
 
     def _unconfirmed_best_step(self, source: Path) -> int | None:
         try:

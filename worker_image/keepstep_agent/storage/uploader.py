@@ -37,6 +37,10 @@ class Turn:
     def subfolder(self) -> str | None:
         return f"upload-{self._number + 1}" if self._number else None
 
+    def give_way(self) -> None:
+        """To a pod that is known to hold the checkpoint too, though it may not have begun to upload."""
+        self._is_anothers = True
+
     def has_come(self) -> bool:
         """Marks go only after the manifest has come, so whoever sets one next finds the manifest."""
         if self._is_anothers:

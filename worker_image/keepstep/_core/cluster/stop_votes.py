@@ -30,9 +30,9 @@ HAS_DOUBT = 8
 CHECKSUM = 16
 
 
-def saver_among(votes: Sequence[float], otherwise: int = 0) -> int:
-    """The first worker whose pod stays, since its upload races no grace period."""
-    return next((rank for rank, vote in enumerate(votes) if vote in (Vote.GO_ON, Vote.STOP)), otherwise)
+def savers_among(votes: Sequence[float]) -> list[int]:
+    """The workers whose pods stay, since their uploads race no grace period."""
+    return [rank for rank, vote in enumerate(votes) if vote in (Vote.GO_ON, Vote.STOP)]
 
 
 def must_stop(votes: Sequence[float], *, only_leader_can_save: bool) -> bool:
@@ -52,6 +52,7 @@ class Handover:
         self._heard_at: float | None = None
         # Once all pods are leaving, it is the one that had its notice last, and has the most time.
         self.saver = 0
+        self.staying: list[int] = []
         self._is_saver = False
 
     def vote(self) -> Vote:
@@ -72,7 +73,8 @@ class Handover:
 
     def hear(self, votes: Sequence[float], rank: int) -> bool:
         """Returns whether this is the first word of a notice. That is the same on all workers."""
-        self.saver = saver_among(votes, self.saver)
+        self.staying = savers_among(votes)
+        self.saver = next(iter(self.staying), self.saver)
         self._is_saver = rank == self.saver
         if self._heard_at or Vote.LEAVE_SOON not in list(votes):
             return False

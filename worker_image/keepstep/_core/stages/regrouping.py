@@ -89,6 +89,10 @@ class Regrouping:
         told = read_assignment() if self._progress.can_regroup and not self._shutdown.is_leaving else None
         return told is not None and told.keeps_pod
 
+    def mark_as_backup(self) -> None:
+        assert self._settings.pod
+        self._settings.pod.backup.touch()
+
     def outlive_attempt(
         self, activity: str, message: str, step: int, *, is_live: bool, may_lead: bool
     ) -> bool:

@@ -181,20 +181,29 @@ class Stage(Generic[B]):
         # Before another worker begins its save, which without pods goes to the same folder.
         checkpointer.background.finish()
         saver = self._shutdown.handover.saver if self.all_hold_the_state else 0
-        message = f"Stopped at step {self.run_step}"
+        backup, message = self._backup_for(saver), f"Stopped at step {self.run_step}"
         if snapshot is not None and checkpointer.writes:
-            if saver != 0:
+            if saver or backup:
                 checkpointer.share_history()
-            if self._rank == saver:
+            if self._rank == backup:
+                self._regrouping.mark_as_backup()
+            if self._rank in (saver, backup):
                 checkpointer.save(snapshot)
             message += f"; worker {saver} saved it"
         self._history.flush()
         with contextlib.suppress(collective.Error):
             collective.gather(0)  # a worker that left early could cut off a peer's last all-reduce
         if may_stay and self._may_regroup():
-            has_history = self._rank == 0 or saver != 0 or not self._regrouping.has_told_rank
+            has_history = bool(self._rank == 0 or saver or backup) or not self._regrouping.has_told_rank
             self._regroup(Activity.STOPPED, f"{message}.", has_history, is_live=is_live)
         self._shutdown.exit(Activity.STOPPED, f"{message}.")
+
+    def _backup_for(self, saver: int) -> int | None:
+        """A second worker to save. Spot machines go in groups, and survivors cannot go back over a step."""
+        others = (
+            x for x in self._shutdown.handover.staying if x >= saver + self._backend.collective.processes
+        )
+        return next(others, None) if self._progress.can_regroup and self.all_hold_the_state else None
 
     def _may_regroup(self) -> bool:
         return self.has_work_left and not self.record.stopped and self._regrouping.is_possible()

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from keepstep._core.cluster import standby, stop_votes
-from keepstep._core.cluster.stop_votes import Handover, Vote, must_stop, saver_among
+from keepstep._core.cluster.stop_votes import Handover, Vote, must_stop
 from keepstep.protocol.folder import AttemptFolder, write_record
 from keepstep.protocol.records import Assignment, Notice
 
@@ -87,4 +87,5 @@ def test_a_cuda_context_shows_through_a_stand_in_driver(monkeypatch, contexts, h
     [([Vote.GO_ON, Vote.LEAVE], 0), ([Vote.LEAVE, Vote.LEAVE, Vote.STOP], 2), ([Vote.LEAVE, Vote.LEAVE], 0)],
 )
 def test_the_first_worker_that_stays_saves(votes, saver):
-    assert saver_among(votes) == saver
+    (handover := Handover(None)).hear(votes, 0)
+    assert handover.saver == saver
