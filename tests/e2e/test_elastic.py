@@ -50,12 +50,12 @@ def start(kubectl, name, workers, least, pod=None):
     kubectl.apply(elastic_job(name, PACED, workers, least, pod, **OPTIONS))
 
 
-def finish(kubectl, name, calm):
+def finish(kubectl, name, calm, may_lose=0):
     hurry(kubectl, name)
     status = kubectl.until_phase(name, "Succeeded")
     assert result(kubectl, name) == calm
     assert (condition(status, "Exact")["status"], status["failures"]) == ("True", 0)
-    assert not any(each.get("lostSteps") for each in status["attempts"])
+    assert sum(each.get("lostSteps", 0) for each in status["attempts"]) <= may_lose, status["attempts"]
     return status
 
 
@@ -133,7 +133,8 @@ def test_the_leaders_node_falls_silent_and_the_others_do_not_wait_for_kubernetes
         )
         assert {pod: processes(kubectl, pod) for pod in status["keptPods"]} == scripts
     assert "no longer answers" in status["attempts"][-2]["message"]
-    assert losses(finish(kubectl, "silent", calm)) == ["NodeLost"]
+    # The leader may finish a step with what had reached it, and tells of that once its link is back.
+    assert losses(finish(kubectl, "silent", calm, may_lose=1)) == ["NodeLost"]
 
 
 @slow
