@@ -3,9 +3,10 @@
 import pytest
 
 from bench.case import OURS, Setting
+from bench.catalog import CASES
 from bench.elastic import cases as elastic
 from bench.elastic import replay
-from bench.recovery import cases
+from bench.recovery import cases, real_models
 from bench.recovery.trials import STOCK
 
 pytestmark = pytest.mark.slow
@@ -31,6 +32,14 @@ pytestmark = pytest.mark.slow
 def test_steps_redone(cluster, tmp_path, case, side, most):
     with case.prepare(Setting(tmp_path, tiny=True)) as sides:
         assert sides[side]()[cases.REDONE] <= most
+
+
+@pytest.mark.parametrize("name", ["resnet", "torch-resnet"])
+def test_a_real_model_is_paused_three_times_and_redoes_no_step(cluster, tmp_path, name):
+    with CASES[name].prepare(Setting(tmp_path, tiny=True)) as sides:
+        figures = sides[OURS]()
+    assert figures[cases.REDONE] == 0
+    assert min(figures[each] for each in (real_models.EVICTION, real_models.JOIN, real_models.KILL)) > 0
 
 
 def test_all_three_jobs_of_the_goodput_case_make_headway(cluster, tmp_path):
