@@ -226,7 +226,9 @@ else:
     data |= {"validation_data": held_out, "callbacks": callbacks, "epochs": int(given["epochs"])}
     data |= {"validation_batch_size": 8} if given["by"] == "hooks" else {}
     if given["before"] == "logs":
-        folder = Path(given["enough"]).parent if "KEEPSTEP_POD_DIR" in os.environ else Path()  # a shared disk
+        calm = Path(os.environ.get("KEEPSTEP_CHECKPOINT_DIR", ""), "logs")
+        folder = Path(given["enough"]).parent if "KEEPSTEP_POD_DIR" in os.environ else calm  # a shared disk
+        folder.mkdir(parents=True, exist_ok=True)
         callbacks.insert(0, keras.callbacks.CSVLogger(folder / "log.csv"))
         callbacks.insert(0, keras.callbacks.TensorBoard(folder / "events"))
         callbacks.insert(0, keras.callbacks.EarlyStopping(patience=10_000, restore_best_weights=True))
