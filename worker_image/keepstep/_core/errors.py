@@ -42,3 +42,7 @@ def cause_of(error: BaseException) -> str:
     """A framework may put it after a traceback of its own."""
     cause = " ".join(str(error).rpartition("\n\n")[2].split())[:300]
     return f"{type(error).__name__}: {cause}"
+
+
+def peer_lost_after(step: int, error: BaseException) -> str:
+    return f"Lost a peer after step {step} ({cause_of(error)})."

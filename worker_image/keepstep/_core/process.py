@@ -14,7 +14,7 @@ from keepstep._core.cluster import standby
 from keepstep._core.cluster.followers import Followers
 from keepstep._core.cluster.membership import Membership
 from keepstep._core.cluster.shutdown import Shutdown, watch_exit
-from keepstep._core.errors import OutOfStepError, RefusedError, cause_of
+from keepstep._core.errors import OutOfStepError, RefusedError, cause_of, peer_lost_after
 from keepstep._core.reporting.notes import warn
 from keepstep._core.reporting.progress import ProgressReporter
 from keepstep._core.session import Session
@@ -85,7 +85,7 @@ def _exit_if_peer_lost(session: Session[Any], error: BaseException) -> None:
     if isinstance(error, OutOfStepError):
         session.shutdown.exit(Activity.STOPPED, str(error))
     if session.backend.collective.is_peer_loss(error):
-        message = f"Lost a peer after step {session.stages.record.step} ({cause_of(error)})."
+        message = peer_lost_after(session.stages.record.step, error)
         background = session.checkpointer.background
         background.wait()
         if background.failure:

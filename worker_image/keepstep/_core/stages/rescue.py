@@ -18,7 +18,7 @@ from keepstep._core.checkpoint.codec import Snapshot
 from keepstep._core.checkpoint.record import RunRecord
 from keepstep._core.cluster.collective import Collective
 from keepstep._core.cluster.stop_votes import HAS_TOLD_RANK
-from keepstep._core.errors import cause_of
+from keepstep._core.errors import peer_lost_after
 from keepstep._core.reporting.notes import warn
 from keepstep._core.reporting.progress import ProgressReporter
 from keepstep._core.stages.regrouping import Regrouping
@@ -80,8 +80,7 @@ class Rescue:
             and self._may_share_history
             and not self._history_is_shared
         ):
-            self._checkpointer.share_history()
-            self._regrouping.note_shared_history()
+            self._take_leaders_history()
             self._history_is_shared = True
 
     def vote(self) -> int:
@@ -91,8 +90,7 @@ class Rescue:
     def share_history_if_voted(self, votes: Sequence[float]) -> None:
         """So that any worker can save the next step, unless the script asks for its rank again in that."""
         if self.is_wanted and not self._loss and any(int(each) & HAS_TOLD_RANK for each in votes):
-            self._checkpointer.share_history()
-            self._regrouping.note_shared_history()
+            self._take_leaders_history()
 
     @contextmanager
     def by(self, rewind: Callable[[], Snapshot | None], *, is_live: bool = True) -> Iterator[None]:
@@ -107,8 +105,7 @@ class Rescue:
             if self.is_wanted and self._collective.is_peer_loss(error):
                 stays = is_live and self._may_regroup()
                 if (as_leader or stays) and self._rescued(rewind, saves=as_leader) and stays:
-                    message = f"Lost a peer after step {self._run.step} ({cause_of(error)})."
-                    self._regroup(Activity.PEER_LOST, message, as_leader)
+                    self._regroup(Activity.PEER_LOST, peer_lost_after(self._run.step, error), as_leader)
             raise
 
     def rewind_to_here(self, snapshot: Snapshot) -> Callable[[], Snapshot]:
@@ -153,6 +150,10 @@ class Rescue:
         if self._loss:
             with self.by(snapshot):
                 raise self._loss
+
+    def _take_leaders_history(self) -> None:
+        self._checkpointer.share_history()
+        self._regrouping.note_shared_history()
 
     def _rescued(self, rewind: Callable[[], Snapshot | None], *, saves: bool) -> bool:
         """Returns whether the run stands at a step boundary."""

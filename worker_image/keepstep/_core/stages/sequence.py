@@ -11,7 +11,7 @@ from keepstep._core.checkpoint.checkpointer import Checkpointer
 from keepstep._core.checkpoint.directory import Directory
 from keepstep._core.checkpoint.record import RunRecord, StageRecord
 from keepstep._core.cluster.shutdown import Shutdown
-from keepstep._core.errors import RefusedError, RestoreError, cause_of
+from keepstep._core.errors import RefusedError, RestoreError, peer_lost_after
 from keepstep._core.exactness import Exactness
 from keepstep._core.reporting.history import History, as_number, entries_in
 from keepstep._core.reporting.progress import ProgressReporter
@@ -87,7 +87,7 @@ class Stages(Generic[B]):
                 raise
             self._checkpointer.background.finish()
             self._history.flush()
-            message = f"Lost a peer after step {(step := self.record.step)} ({cause_of(error)})."
+            step, message = self.record.step, peer_lost_after(self.record.step, error)
             self.regrouping.outlive_attempt(Activity.PEER_LOST, message, step, is_live=False, may_lead=False)
         if self.current:
             self.current.profiling.stop()
