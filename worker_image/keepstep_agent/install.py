@@ -39,7 +39,7 @@ def make_folder(folder: AttemptFolder) -> None:
     if folder.path.exists():
         return
     draft = folder.path.with_name(f".{folder.path.name}")
-    exchanged = (folder.outbox, folder.models, folder.inbox, folder.scores, folder.samples)
+    exchanged = (folder.outbox, folder.offer, folder.models, folder.inbox, folder.scores, folder.samples)
     # The trainer may run as any user.
     for shared in (draft, *(draft / each.name for each in exchanged), folder.mirrored):
         shared.mkdir(parents=True, exist_ok=True)

@@ -45,8 +45,8 @@ class Status:
         self.has_warned_of_pruning = False
         # A restart waits for this pod.
         self.polls_quickly = False
-        # The pod has gone on to a later attempt.
-        self.is_over = False
+        # The pod has gone on to a later attempt. This one is over once it has no work left.
+        self.is_left_behind = self.is_over = False
 
     @property
     def poll_seconds(self) -> float:
@@ -56,6 +56,12 @@ class Status:
     @property
     def script_has_ended(self) -> bool:
         return self.terminating or self.folder.ended.exists()
+
+    @property
+    def has_work_left(self) -> bool:
+        """Its script has ended, and something still waits to be stored."""
+        now = self.now
+        return not now.fatal and (now.backlog or (now.pending and self.folder.ended.exists()))
 
     def update(self, **changes: Any) -> None:
         """What cannot be written now is written by a later call.

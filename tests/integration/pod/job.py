@@ -51,7 +51,13 @@ class Job:
                 "Stop", successor=self.attempt + 1 if index in members else None, **self._told
             )
         for index in self.members:
-            self.until(index, lambda report: report.outcome and report.stored)
+            self.until(index, lambda report: report.outcome)
+        offers = {index: self.report(index).offered_step or 0 for index in self.members}
+        leader_has_the_latest = "default_shards" in self._told and offers.get(members[0]) == max(
+            [1, *offers.values()]
+        )
+        for index in (each for each in self.members if not (leader_has_the_latest and each in members)):
+            self.until(index, lambda report: report.stored)
         stopped_at = [self.report(each).step for each in self.members]
         self.attempt, self.members = self.attempt + 1, list(members)
         for pod in map(self.pods.get, members):

@@ -6,9 +6,11 @@ import json
 import os
 import signal
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.folder import HISTORY
 from keepstep.protocol.records import NEEDS_LIBRARY
 from tests.integration.pod.job import ELASTIC, Job, new_job  # noqa: F401
@@ -88,6 +90,28 @@ def test_no_step_is_lost_with_a_worker_that_has_saved_at_a_stop_and_not_yet_stor
     job.members.remove(0)
     job.start(1)
     assert job.process_of(1) == survivor
+    results, calm = job.finish()
+    assert results == calm
+
+
+@pytest.mark.slow
+def test_a_newcomer_gets_a_checkpoint_that_the_store_does_not_have_yet(new_job, on_volume):
+    job = new_job(1, script="any_framework.py", framework="torch")
+    survivor = job.process_of(0)
+    job.add(1, joins=True)
+    job.until(1, lambda report: report.ready)
+    os.kill(agent := job.pods[0].agent.pid, signal.SIGSTOP)
+    job.pods[0].assign("Stop", successor=2, **ELASTIC)
+    job.until(0, lambda report: report.outcome)
+    checkpoint = CheckpointId(1, job.report(0).offered_step)
+    (obstacle := Path(on_volume.mount, "ns/run", checkpoint.folder)).parent.mkdir(exist_ok=True)
+    obstacle.touch()
+    os.kill(agent, signal.SIGCONT)
+    job.start(0, 1)
+    assert (job.process_of(0), job.report(1).resumed_step) == (survivor, checkpoint.step)
+    assert job.report(0).checkpoint != str(checkpoint)
+    obstacle.unlink()
+    job.until(0, lambda report: report.checkpoint)
     results, calm = job.finish()
     assert results == calm
 

@@ -90,7 +90,7 @@ class Runs(RuleBasedStateMachine):
         self.steps[writer] += 7
         checkpoint, process = CheckpointId(writer, self.steps[writer]), self.process(crash)
         with suppress(StoreError, FatalError):
-            confirm = (lambda: None) if paused else (lambda: check_claim(process.store, writer, "uid"))
+            confirm = (lambda: None) if paused else (lambda: check_claim(process.store, checkpoint, "uid"))
             process.commit(*checkpoint, loss, confirm, **({} if finite else {NOT_RESUMABLE: b""}))
             if finite:
                 process.prune(checkpoint, last=KEEP_LAST)

@@ -2,12 +2,14 @@
 
 import json
 import os
+from dataclasses import replace
 
 import pytest
 
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.folder import NOT_RESUMABLE
-from keepstep_agent.checkpoints.resume import WarmStart
+from keepstep_agent.checkpoints.backlog import Offer
+from keepstep_agent.checkpoints.resume import Resumer, WarmStart
 from keepstep_agent.storage.claims import Claim, check_claim, make_claim
 from keepstep_agent.storage.errors import FatalError
 from keepstep_agent.storage.location import Location
@@ -128,7 +130,7 @@ def test_a_new_job_continues_a_run_and_the_old_one_may_not_go_on(run):
     run.commit(1, 10)
     assert run.resume(1, job="new") == "1:10"
     for going_on in (
-        lambda: run.commit(1, 20, confirm=lambda: check_claim(run.store, 1, "old")),
+        lambda: run.commit(1, 20, confirm=lambda: check_claim(run.store, CheckpointId(1, 20), "old")),
         lambda: run.resume(2, job="old"),
     ):
         with pytest.raises(FatalError, match=r"Job new-name .* has taken over") as refused:
@@ -170,3 +172,33 @@ def test_a_warm_start_that_cannot_be_had_is_no_fresh_start(run, source, wanted, 
     with pytest.raises(FatalError, match=words) as refused:
         run.resume(1, warm_start=WarmStart(source.store, wanted, run.folder / "warm"))
     assert (refused.value.refusal, run.resume(1, leader=False)) == ("WarmStartFailed", None)
+
+
+def offering(run, attempt, offer):
+    """What the leader claims while its pod's last attempt still uploads."""
+    resumer = Resumer(run.store, run.restored, "job", "uid", attempt, has_backlog=True, offer=offer)
+    point = replace(resumer, take_offer=lambda _: True).resume(leader=True, checkpointed=False)
+    return point and point.claim.resume
+
+
+def test_an_attempt_that_is_ahead_of_the_store_admits_only_what_led_up_to_it(run):
+    run.resume(1)
+    assert offering(run, 2, Offer(CheckpointId(1, 20))) == CheckpointId(1, 20)
+    for step in (10, 20):
+        check_claim(run.store, CheckpointId(1, step), "uid")
+    with pytest.raises(FatalError, match="Attempt 2 has taken over"):
+        check_claim(run.store, CheckpointId(1, 21), "uid")
+    run.commit(1, 10)
+    assert run.resume(3) == "1:10"
+    with pytest.raises(FatalError, match="Attempt 3 has taken over"):
+        check_claim(run.store, CheckpointId(1, 20), "uid")
+
+
+def test_an_offer_is_not_taken_if_the_store_would_give_another_resume_point(run):
+    run.resume(1)
+    run.commit(1, 30)
+    assert offering(run, 2, None) is None
+    assert offering(run, 2, Offer(CheckpointId(1, 20))) is None
+    assert offering(run, 2, Offer(CheckpointId(1, 40), best_step=35)) is None
+    assert offering(run, 2, Offer(CheckpointId(1, 40), best_step=30)) == CheckpointId(1, 40)
+    assert offering(run, 3, Offer(CheckpointId(1, 40))) is None

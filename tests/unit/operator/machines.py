@@ -36,6 +36,8 @@ class Machine:
         self.script = self.cut_at = None
         # How its script has ended, which the kubelet may have yet to tell, and the step that is on its way.
         self.outcome = self.ended_at = self.uploading = None
+        # The save that ended its attempt, and an earlier attempt's upload as (attempt, step).
+        self.offered = self.backlog = None
         # The launcher's side: the assignment that it last read, and its promise.
         self.told, self.promised, self.ready, self.lingers = self.seen.assignment, None, False, False
 
@@ -45,13 +47,13 @@ class Machine:
 
     def report(self):
         if (script := self.script) is None:
-            return Report(attempt=self.attempt, stored=True)
+            return Report(attempt=self.attempt, stored=self.backlog is None)
         activities = {"Finished": "Exited", "Failed": "Raised", "Stopped": "Stopped", "PeerLost": "PeerLost"}
         return Report(
             attempt=self.attempt,
             activity=activities.get(self.outcome, "Training"),
             resumed_step=script.resumed,
-            stored=self.uploading is None,
+            stored=self.uploading is None and self.backlog is None,
             can_wait=self.can_wait,
             **{name: value for name, value in vars(script).items() if name != "resumed"},
         )
@@ -60,6 +62,7 @@ class Machine:
         report = replace(self.report(), successor=self.promised, ready=self.ready)
         if not (self.ended_at and self.seen.has_launcher):
             return report
+        report = replace(report, offered_step=None if self.backlog else self.offered)
         return replace(
             report, outcome=self.outcome, pending_exit_code=CODES[self.outcome] if self.lingers else None
         )

@@ -38,6 +38,8 @@ class Simulation:
         self.befell, self.trained_out, self.started = {}, set(), Counter()
         self.resumed, self.sizes, self.broken = {}, {}, set()
         self.leaders = {}
+        # By attempt, the upload from whose files it began.
+        self.ahead = {}
         self.restart_operator()
 
     # The operator.
@@ -100,6 +102,7 @@ class Simulation:
     def _assign(self, pod, assignment):
         if assignment.action == "Start":
             busy = [each for each in self.scripts() if each.outcome is None or each.uploading is not None]
+            busy = [each for each in busy if not (each.offered and assignment.makes_leader(each.seen.slot))]
             earlier = [each for each in busy if each.attempt < assignment.attempt and not each.cut_at]
             assert not earlier or pod.slot.role == names.EVALUATOR, "an earlier attempt could still save"
         self.told[pod.uid] = assignment
@@ -259,13 +262,19 @@ class Simulation:
             machine.ended_at = self.now
             fit = machine.can_wait and machine.script and not (machine.script.hang or seen.deleted)
             machine.lingers = bool(fit and told.may_stay and machine.outcome != "Finished")
-        if machine.uploading is not None:
-            self._commit(machine, machine.uploading)
+        moves_on = told.attempt > machine.attempt and seen.has_launcher and not seen.deleted
+        if moves_on and machine.offered and machine.uploading is not None and not machine.backlog:
+            machine.backlog, machine.uploading = (machine.attempt, machine.uploading), None
+        if machine.backlog and not moves_on:
+            self._store_backlog(machine)
+        elif machine.uploading is not None:
+            is_slow = machine.offered and self.now - machine.ended_at < 2 * TICK and not seen.deleted
+            None if is_slow else self._commit(machine, machine.uploading)
         elif seen.deleted or not seen.has_launcher:
             self._tell_end(machine)
-        elif told.attempt > machine.attempt:
+        elif moves_on:
             machine.attempt, machine.lingers = told.attempt, False
-            machine.script = machine.outcome = machine.ended_at = None
+            machine.script = machine.outcome = machine.ended_at = machine.offered = None
         elif told.successor is None:
             wait = (9 if told.action == "Stop" else 1) * TICK * (machine.lingers and told.may_stay)
             self._tell_end(machine) if self.now - machine.ended_at >= wait else None
@@ -294,13 +303,22 @@ class Simulation:
         self._publish(machine)
 
     def _start(self, machine):
-        resumed = self.stored
+        resumed, told = self.stored, machine.told
+        if (
+            told.default_shards
+            and machine.is_trainer
+            and machine.attempt not in self.resumed
+            and not told.makes_leader(machine.seen.slot)
+        ):
+            return  # it waits for the claim
         if machine.is_trainer:
             self.started[place := (machine.seen.slot, machine.attempt)] += 1
             assert self.started[place] == 1, "a slot was started twice in one attempt"
             self.sizes[machine.attempt] = sum(map(len, machine.told.cluster.values()))
             if machine.told.makes_leader(slot := machine.seen.slot):
                 assert self.leaders.setdefault(machine.attempt, slot) == slot, "a second leader"
+                if machine.backlog and machine.backlog[0] == max(self.resumed):
+                    resumed, self.ahead[machine.attempt] = machine.backlog[1], machine.backlog
             resumed = self.resumed.setdefault(machine.attempt, resumed)
         machine.script = Script(resumed, resumed)
 
@@ -317,6 +335,7 @@ class Simulation:
         if machine.script and whole and machine.attempt not in self.trained_out:
             saver = min(team, key=lambda each: each.seen.deleted)
             saver.uploading = saver.script.step
+            saver.offered = saver.uploading if saver.told.default_shards else None
             for each in team:
                 each.outcome = "Stopped"
         machine.outcome = "Stopped"
@@ -348,7 +367,15 @@ class Simulation:
         status |= {"reason": "DeadlineExceeded"} if machine.seen.halted else {}
         self._publish(machine)
 
+    def _store_backlog(self, machine):
+        upload, machine.backlog = machine.backlog, None
+        if upload and (upload[0] == (last := max(self.resumed)) or self.ahead.get(last) == upload):
+            self.stored = upload[1]
+            if machine.script:
+                machine.script.checkpoint = str(CheckpointId(*upload))
+
     def _commit(self, machine, step):
+        self._store_backlog(machine)
         machine.uploading = None
         if machine.attempt == max(self.resumed):  # or it is fenced off
             self.stored, machine.script.checkpoint = step, str(CheckpointId(machine.attempt, step))

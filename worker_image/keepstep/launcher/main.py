@@ -33,7 +33,7 @@ def launch(command: Sequence[str]) -> int:
         say(f"{names.NEXT_ATTEMPT_WORDS} {folder.attempt}.")
         for earlier in folder.earlier():
             # The agent removes the rest, and this is what only its owner can.
-            for private in earlier.glob(".*"):
+            for private in earlier.path.glob(".*"):
                 shutil.rmtree(private, ignore_errors=True)
 
 

@@ -77,6 +77,8 @@ class AttemptFolder:
         # Written by the library. The agent empties the outbox.
         self.progress = self.path / "progress.json"
         self.outbox = self.path / "outbox"
+        # With shards, the save that ends the attempt is also linked in here, under the same name.
+        self.offer = self.path / "offer"
         # Like the outbox, for exported models: folders numbered from 1, of which the highest counts.
         self.models = self.path / "models"
         # Event files, which the library only appends to. They hold the whole run, from its first step.
@@ -136,7 +138,7 @@ class AttemptFolder:
             attempt=self.attempt,
             storage_error=error,
             disk_full=error == disk.FULL,
-            stored=stored and not store.pending,
+            stored=stored and not (store.pending or store.backlog),
             best_metric=store.best_metric[:MAX_METRIC_NAME],
             warning=store.warning and clip(store.warning, MESSAGE_BYTES),
         )
@@ -181,12 +183,19 @@ class AttemptFolder:
                 ended_at=ended.ended_at,
                 log_tail=ended.log_tail,
                 pending_exit_code=ended.pending_exit_code,
+                offered_step=self.offered_step(),
             )
         return report
 
-    def earlier(self) -> list[Path]:
-        """The folders of the attempts that this pod has left behind."""
-        return [each for each in saved_checkpoints(self.path.parent) if int(each.name) < self.attempt]
+    def offered_step(self) -> int | None:
+        """None behind a backlog, so that the store never lags by more than one attempt."""
+        offered, store = saved_checkpoints(self.offer), read_record(self.store_state, StoreState)
+        return int(offered[-1].name) if offered and store and not store.backlog else None
+
+    def earlier(self) -> list[AttemptFolder]:
+        """Those of the attempts that this pod has left behind, oldest first."""
+        attempts = (int(each.name) for each in saved_checkpoints(self.path.parent))
+        return [AttemptFolder(self.pod_dir, each) for each in attempts if each < self.attempt]
 
 
 def _part_of(record: Record, base: type[Record]) -> dict[str, Any]:

@@ -333,6 +333,8 @@ class StoreState(Holdings):
     fatal: bool = False
     # The agent has yet to store what the script leaves behind when it ends.
     pending: bool = False
+    # So has the pod's earlier attempt, whose uploads come first.
+    backlog: bool = False
     # Grows while a copy or an upload gets further than any try before it.
     moved_bytes: int = 0
     # As the assignment said when the attempt began. One that stops the pod no longer does.
@@ -388,13 +390,17 @@ class Report(Training, Holdings):
     assignment_lock: str | None = None
     # Likewise: what the pod does before it can start a script, in words that follow its slot's name.
     preparing: str | None = None
+    # Likewise: the step of the script's last save, if the next attempt could begin from this pod's copy.
+    offered_step: int | None = None
 
     @property
     def milestone(self) -> str:
         """Changes with all that a restart waits for, and not with each step."""
         facts = (self.attempt, self.successor, self.ready, self.resumed_step, self.activity, self.outcome)
         settled = self.stored and self.outcome is not None
-        waits = (self.first_step_time is None, *["preparing"] * bool(self.preparing))
+        # An agent of an earlier release knows neither, and must come to the same digest.
+        newer = ["preparing"] * bool(self.preparing) + ["offers"] * bool(self.offered_step)
+        waits = (self.first_step_time is None, *newer)
         return f"{zlib.crc32(repr((*facts, settled, *waits)).encode()):08x}"
 
 

@@ -6,17 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from keepstep.protocol.checkpoint_id import CheckpointId
-from keepstep.protocol.folder import BEST_STEP, read_assignment, saved_checkpoints
+from keepstep.protocol.folder import read_assignment, saved_checkpoints
 from keepstep.protocol.records import NEEDS_LIBRARY, Refusal
-from keepstep_agent.checkpoints.outbox import Outbox
+from keepstep_agent.checkpoints.outbox import Outbox, unconfirmed_best_step
 from keepstep_agent.checkpoints.restoring import check_kind
 from keepstep_agent.config import Config
 from keepstep_agent.status import Status, StoreWait
 from keepstep_agent.storage import pruning, transfer
 from keepstep_agent.storage.catalog import Catalog, Contents
 from keepstep_agent.storage.claims import check_claim
-from keepstep_agent.storage.errors import FatalError, StoreError, TransientError
-from keepstep_agent.storage.files import open_file
+from keepstep_agent.storage.errors import FatalError, StoreError, SupersededError, TransientError
 from keepstep_agent.storage.manifest import MIRROR, Manifest
 from keepstep_agent.storage.sharing import Sharing
 from keepstep_agent.storage.store import Store
@@ -35,6 +34,14 @@ class Committer:
         self._has_aborted_uploads = False
 
     def commit(self, source: Path) -> None:
+        try:
+            self._commit(source)
+        except SupersededError:
+            if not self._status.is_left_behind:
+                raise
+            logger.info("Step %s is not stored, since the next attempt has begun from another.", source.name)
+
+    def _commit(self, source: Path) -> None:
         status, store = self._status, self._store
         check_kind(status.folder, library=not (source / MIRROR).is_dir())
         if (source / MIRROR).is_dir() and (told := read_assignment()) and told.default_shards:
@@ -61,10 +68,10 @@ class Committer:
             checkpoint.folder,
             checkpoint,
             source,
-            lambda: check_claim(store, checkpoint.writer, self._config.job_uid),
+            lambda: check_claim(store, checkpoint, self._config.job_uid),
             progress,
             subfolder=turn.subfolder,
-            best_step=self._unconfirmed_best_step(source),
+            best_step=unconfirmed_best_step(source, status.now),
             share=lambda: self._sharing.store(checkpoint, source, progress),
         )
         turn.end()
@@ -94,14 +101,6 @@ class Committer:
             if folder.backup.exists() and source == saved_checkpoints(folder.outbox)[-1]:
                 self._turn.give_way()
         return self._turn
-
-    def _unconfirmed_best_step(self, source: Path) -> int | None:
-        try:
-            with open_file(source, BEST_STEP) as file:
-                step = int(file.read(20))
-        except (FileNotFoundError, ValueError):
-            return None
-        return step if (self._status.now.resumed_step or 0) < step < int(source.name) else None
 
     def _prune(self, committed: Manifest) -> None:
         contents = self.read_catalog()

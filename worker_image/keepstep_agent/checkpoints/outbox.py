@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from keepstep.protocol.checkpoint_id import CheckpointId
-from keepstep.protocol.folder import SCORE, resumable, saved_checkpoints
-from keepstep.protocol.records import Score
+from keepstep.protocol.folder import BEST_STEP, SCORE, resumable, saved_checkpoints
+from keepstep.protocol.records import Score, StoreState
 from keepstep_agent.checkpoints import local_cache
 from keepstep_agent.status import Status
+from keepstep_agent.storage.files import open_file
 from keepstep_agent.storage.manifest import Manifest
 from keepstep_agent.storage.scores import rank, read_score
 
@@ -48,21 +49,31 @@ class Outbox:
         if len(waiting) < 2:
             return waiting
         newest_resumable = next(filter(resumable, reversed(waiting)), None)
-        wanted = (self._uploading, self._best(waiting), newest_resumable, waiting[-1])
+        wanted = (self._uploading, best_of(waiting, self._status.now), newest_resumable, waiting[-1])
         for superseded in (each for each in waiting if each not in wanted):
             discard(superseded)
             self._status.update(skipped=self._status.now.skipped + 1)
         return [each for each in waiting if each in wanted]
 
-    def _best(self, waiting: list[Path]) -> Path | None:
-        """The one that beats the others and all that are stored."""
-        state = self._status.now
-        paths = {CheckpointId(state.writer, int(path.name)): path for path in waiting}
-        scored = [(each, score) for each, path in paths.items() if (score := read_score(path, SCORE))]
-        if stored := CheckpointId.parse(state.best_checkpoint or ""):
-            scored.append((stored, Score({state.best_metric: state.best_value})))
-        ranking = rank(scored)
-        return paths.get(ranking[0][0]) if ranking else None
+
+def best_of(waiting: list[Path], state: StoreState) -> Path | None:
+    """The one that beats the others and all that are stored."""
+    paths = {CheckpointId(state.writer, int(path.name)): path for path in waiting}
+    scored = [(each, score) for each, path in paths.items() if (score := read_score(path, SCORE))]
+    if stored := CheckpointId.parse(state.best_checkpoint or ""):
+        scored.append((stored, Score({state.best_metric: state.best_value})))
+    ranking = rank(scored)
+    return paths.get(ranking[0][0]) if ranking else None
+
+
+def unconfirmed_best_step(checkpoint: Path, state: StoreState) -> int | None:
+    """Of a best that another pod has saved in this attempt, and may not have stored."""
+    try:
+        with open_file(checkpoint, BEST_STEP) as file:
+            step = int(file.read(20))
+    except (FileNotFoundError, ValueError):
+        return None
+    return step if (state.resumed_step or 0) < step < int(checkpoint.name) else None
 
 
 def discard(folder: Path) -> None:

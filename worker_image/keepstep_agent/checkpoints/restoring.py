@@ -12,6 +12,7 @@ from keepstep.protocol.folder import AttemptFolder, read_assignment
 from keepstep.protocol.names import TENSORFLOW, default_run
 from keepstep.protocol.records import Action, Assignment, Refusal
 from keepstep_agent.checkpoints import local_cache
+from keepstep_agent.checkpoints.backlog import Backlog
 from keepstep_agent.checkpoints.resume import ResumePoint, Resumer, WarmStart
 from keepstep_agent.config import Config
 from keepstep_agent.plain_scripts.mirror import Mirror
@@ -26,9 +27,11 @@ logger = logging.getLogger(__name__)
 
 
 class Restorer:
-    def __init__(self, config: Config, status: Status, store: Store, mirror: Mirror) -> None:
+    def __init__(
+        self, config: Config, status: Status, store: Store, mirror: Mirror, backlog: Backlog
+    ) -> None:
         self._config, self._folder, self._status = config, status.folder, status
-        self._store, self._mirror, self._wait = store, mirror, StoreWait()
+        self._store, self._mirror, self._backlog, self._wait = store, mirror, backlog, StoreWait()
 
     def restore(self) -> float:
         """One try. Returns how many seconds to pause before the next."""
@@ -39,10 +42,20 @@ class Restorer:
         if config.source:
             store, wanted = open_store(config.source), config.source_checkpoint
             source = WarmStart(store, wanted, folder.warm_start, config.source_up_to)
-        writer = (config.job, config.job_uid, folder.attempt)
-        is_leader, cached = told.makes_leader(config.slot), partial(local_cache.take, folder)
-        brings_files = is_leader or not told.default_shards
-        resumer = Resumer(self._store, folder.restored, *writer, source, cached, brings_files)
+        is_leader = told.makes_leader(config.slot)
+        resumer = Resumer(
+            self._store,
+            folder.restored,
+            config.job,
+            config.job_uid,
+            folder.attempt,
+            source,
+            take_cached=partial(local_cache.take, folder),
+            brings_files=is_leader or not told.default_shards,
+            has_backlog=self._status.now.backlog,
+            offer=self._backlog.offer() if is_leader and told.default_shards else None,
+            take_offer=partial(local_cache.take_offer, folder),
+        )
         try:
             point = resumer.resume(leader=is_leader, checkpointed=told.checkpointed)
         except OSError as error:
@@ -57,15 +70,16 @@ class Restorer:
     def _begin(self, point: ResumePoint, told: Assignment) -> None:
         is_leader, (rank, trainers) = told.makes_leader(self._config.slot), told.place_of(self._config.slot)
         claim, manifest, folder, status = point.claim, point.manifest, self._folder, self._status
-        step = manifest.step if manifest else 0
+        step = point.step
         logger.info("Attempt %d starts at step %d, as writer %d.", claim.attempt, step, claim.writer)
-        if manifest:
+        if claim.resume:
             shutil.rmtree(folder.warm_start, ignore_errors=True)
+        if manifest:
             status.record_checkpoint(manifest)
         status.has_warned_of_pruning |= bool(point.pruning_warning)
         if warning := " ".join(_warnings(point, step)):
             status.warn(warning)
-        first = folder.restored if manifest else folder.warm_start
+        first = folder.restored if claim.resume else folder.warm_start
         if (first / MIRROR).is_dir():
             self._mirror.put_back(first, rank)
         status.record_error(None)

@@ -3,11 +3,12 @@
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.records import Refusal
+from keepstep_agent.checkpoints.backlog import Offer
 from keepstep_agent.storage.catalog import Catalog, list_checkpoints
 from keepstep_agent.storage.claims import Claim, latest_claim, make_claim, put_up_fence
 from keepstep_agent.storage.errors import FatalError, NewerFormatError, NoBucketError, UnsoundError
@@ -56,6 +57,10 @@ class ResumePoint:
     # Newer checkpoints were passed over, since this step was the best and never reached the store.
     lost_best_step: int | None = None
 
+    @property
+    def step(self) -> int:
+        return self.claim.resume.step if self.claim.resume else 0
+
 
 @dataclass(frozen=True)
 class Resumer:
@@ -69,6 +74,11 @@ class Resumer:
     take_cached: Callable[[Manifest], bool] = lambda _: False
     # Or the leader's script is going to broadcast the files.
     brings_files: bool = True
+    # The pod's earlier attempt is still uploading. Only what that offers can be chosen before it is done.
+    has_backlog: bool = False
+    offer: Offer | None = None
+    # Like `take_cached`, for a checkpoint that was offered.
+    take_offer: Callable[[CheckpointId], bool] = lambda _: False
 
     def resume(self, *, leader: bool, checkpointed: bool) -> ResumePoint | None:
         """None means not yet: the leader has not chosen, or lost a race for the writer number."""
@@ -77,14 +87,22 @@ class Resumer:
             raise FatalError(f"Attempt {claim.attempt} has taken over from this attempt, {self.attempt}.")
         if claim and claim.attempt == self.attempt:
             return self._follow(claim)
-        return self._choose(taken + 1, claim, checkpointed) if leader else None
+        if not leader:
+            return None
+        if self.has_backlog:
+            return self._choose_offer(taken + 1, claim)
+        return self._choose(taken + 1, claim, checkpointed)
 
-    def _follow(self, claim: Claim) -> ResumePoint:
+    def _follow(self, claim: Claim) -> ResumePoint | None:
         if claim.resume is None:
             shutil.rmtree(self.target, ignore_errors=True)
             if self.warm_start and claim.warm_start:
                 self.warm_start.bring(claim.warm_start)
             return ResumePoint(claim, None)
+        if claim.is_ahead and (not self.brings_files or self.take_offer(claim.resume)):
+            return ResumePoint(claim, None)
+        if claim.is_ahead and self.has_backlog:
+            return None
         try:
             manifest = require_manifest(self.store, claim.resume.folder)
             self._bring(manifest)
@@ -93,6 +111,17 @@ class Resumer:
             raise FatalError(
                 f"Cannot resume from {self.store.url}/{claim.resume.folder}: {error}."
             ) from error
+
+    def _choose_offer(self, writer: int, previous: Claim | None) -> ResumePoint | None:
+        """Only if the same would be chosen once it is stored."""
+        if not ((offer := self.offer) and previous and previous.writer == offer.id.writer):
+            return None
+        put_up_fence(self.store, writer)
+        others = list_checkpoints(self.store)
+        if any(each > offer.id for each in others) or self._skips_the_best(offer, others):
+            return None
+        claim = replace(previous, writer=writer, attempt=self.attempt, resume=offer.id, is_ahead=True)
+        return self._follow(claim) if make_claim(self.store, claim) else None
 
     def _choose(self, writer: int, previous: Claim | None, checkpointed: bool) -> ResumePoint | None:
         warning = None if previous else prove(self.store)
@@ -104,7 +133,9 @@ class Resumer:
                 raise FatalError(
                     f"No checkpoint in {self.store.url} is sound, so the job will not start ({damage[0]})."
                 )
-            if (checkpointed and not any_committed) or (previous and previous.resume):
+            if (checkpointed and not any_committed) or (
+                previous and previous.resume and not previous.is_ahead
+            ):
                 raise FatalError(
                     f"This job has stored checkpoints, but {self.store.url} holds none. Put them back, or "
                     "create a new job to start from step 0."
@@ -138,11 +169,11 @@ class Resumer:
                 damage.append(f"{checkpoint}: {error}")
         return None, damage, any_committed, lost_best_step
 
-    def _skips_the_best(self, manifest: Manifest, checkpoints: list[CheckpointId]) -> bool:
+    def _skips_the_best(self, candidate: Manifest | Offer, checkpoints: list[CheckpointId]) -> bool:
         """The leader commits in order, so any checkpoint of its own from the best on shows that it got by."""
-        if (best := manifest.best_step) is None:
+        if (best := candidate.best_step) is None:
             return False
-        for other in (each for each in checkpoints if each.writer == manifest.writer and each.step >= best):
+        for other in (x for x in checkpoints if x.writer == candidate.id.writer and x.step >= best):
             with suppress(UnsoundError):
                 if (later := read_manifest(self.store, other.folder)) and later.best_step is None:
                     return False

@@ -7,6 +7,7 @@ from pathlib import Path
 from keepstep.protocol import names
 from keepstep.protocol.folder import read_record, saved_checkpoints
 from keepstep.protocol.records import Outcome, Report
+from keepstep_agent.checkpoints.backlog import Backlog
 from keepstep_agent.checkpoints.committing import Committer
 from keepstep_agent.checkpoints.completing import Completer, NotYetError
 from keepstep_agent.checkpoints.outbox import Outbox, discard
@@ -27,10 +28,12 @@ LOG_SECONDS = 0.3
 
 
 class TrainerSync:
-    def __init__(self, config: Config, status: Status, store: Store) -> None:
+    def __init__(self, config: Config, status: Status, store: Store, earlier: Status | None) -> None:
+        """`earlier` is of the pod's previous attempt, if that has work left."""
+        backlog = Backlog(earlier, status)
         self._folder, self._status = status.folder, status
         self._outbox, self._mirror = Outbox(status), Mirror(status)
-        self._restorer = Restorer(config, status, store, self._mirror)
+        self._restorer = Restorer(config, status, store, self._mirror, backlog)
         self._committer = Committer(config, status, store, self._outbox)
         self._outputs, self._files = Outputs(config, status, store), OutputFiles(status, store)
         self._store, self._has_launcher = store, config.has_launcher
@@ -41,11 +44,14 @@ class TrainerSync:
             status.update(pending=True)
         # One may wait for the store, so another looks after the pod's disk.
         self.tasks: list[Task] = [self._use_store, self._watch_folder, self._files.look]
+        self.tasks += [backlog.follow] if earlier else []
 
     def _use_store(self) -> float:
         status = self._status
         if status.now.resumed_step is None:
             return self._restorer.restore()
+        if status.now.backlog:  # pruning would take its files for debris
+            return status.poll_seconds
         is_last_round = self._has_collected_all
         try:
             checkpoint = self._commit_next(is_last=is_last_round)
@@ -62,7 +68,9 @@ class TrainerSync:
         self._exchange_parts(is_last=is_last_round)
         if is_last_round and status.now.pending:
             self._outputs.store_events(now=True)
-            self._files.store(status.now.writer, str(status.now.rank), is_last=True)
+            # Or the script is writing them again.
+            if not status.is_left_behind:
+                self._files.store(status.now.writer, str(status.now.rank), is_last=True)
             self._outputs.store_log()
             status.record_error(None)
             self._outputs.offer_log(seconds=0 if status.has_successor else LOG_SECONDS)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.records import Refusal
-from keepstep_agent.storage.errors import FatalError, StoreError
+from keepstep_agent.storage.errors import FatalError, StoreError, SupersededError
 from keepstep_agent.storage.layout import WRITERS
 from keepstep_agent.storage.store import Store
 
@@ -27,6 +27,13 @@ class Claim:
     job: str = ""
     # The number of the job's first claim. Unknown in those of 0.2.0.
     first_writer: int = 0
+    # `resume` was still being uploaded, and the attempt began from the leader's own copy.
+    is_ahead: bool = False
+
+    def awaits(self, checkpoint: CheckpointId) -> bool:
+        """Whether that led up to where the attempt began, and so may still be committed."""
+        last = self.resume if self.is_ahead else None
+        return last is not None and checkpoint.writer == last.writer and checkpoint <= last
 
 
 def latest_claim(store: Store, job_uid: str) -> tuple[int, Claim | None]:
@@ -77,16 +84,18 @@ def make_claim(store: Store, claim: Claim) -> bool:
         "resume": claim.resume and str(claim.resume),
         "warmStart": claim.warm_start and str(claim.warm_start),
         "firstWriter": claim.first_writer,
+        **({"ahead": True} if claim.is_ahead else {}),
     }
     return store.create(_path(claim.writer), json.dumps(fields).encode())
 
 
-def check_claim(store: Store, writer: int, job_uid: str) -> None:
-    """Raises if the run has a newer writer."""
-    for newer in _read(store, [each for each in _numbers(store, "json") if each > writer]):
+def check_claim(store: Store, checkpoint: CheckpointId, job_uid: str) -> None:
+    """Raises if the run has a newer writer, unless that one awaits this checkpoint."""
+    for newer in _read(store, [each for each in _numbers(store, "json") if each > checkpoint.writer]):
         if newer.job_uid != job_uid:
             raise _taken_over(store, newer)
-        raise FatalError(f"Attempt {newer.attempt} has taken over from this attempt.")
+        if not newer.awaits(checkpoint):
+            raise SupersededError(f"Attempt {newer.attempt} has taken over from this attempt.")
 
 
 def _taken_over(store: Store, by: Claim) -> FatalError:
@@ -117,6 +126,7 @@ def _read(store: Store, writers: list[int]) -> Iterator[Claim]:
                 _checkpoint(fields.get("warmStart")),
                 fields.get("job", ""),
                 int(fields.get("firstWriter", 0)),
+                bool(fields.get("ahead")),
             )
         except (ValueError, KeyError, TypeError) as error:
             raise FatalError(f"{store.url}/{_path(writer)} is damaged ({error!r}): delete it.") from error

@@ -39,6 +39,10 @@ class FatalError(Exception):
         self.refusal = refusal
 
 
+class SupersededError(FatalError):
+    """A later attempt of the same job has claimed the run."""
+
+
 class UnsafeStoreError(FatalError):
     """Claims rest on create-only writes. Without them, two attempts could both take a run for their own."""
 

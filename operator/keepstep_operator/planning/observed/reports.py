@@ -60,7 +60,7 @@ def parse_report(text: str | bytes | None) -> Report | None:
         return None
     steps = (report.step, report.total_steps, report.resumed_step, report.attempt, report.successor)
     times = (report.first_step_time, report.last_step_time, report.ended_at)
-    if not all(number is None or _in_range(number) for number in (*steps, *times)):
+    if not all(number is None or _in_range(number) for number in (*steps, report.offered_step, *times)):
         return None
     return _bounded(report)
 

@@ -118,10 +118,14 @@ class Observed:
         """Whether its agent answers, for all that is known."""
         return pod.uid in self.live_reports or pod.uid in self.unasked
 
-    def is_quiet(self, pod: Pod) -> bool:
-        """Whether its agent has said that the script has ended, and that all is stored."""
+    def has_ended(self, pod: Pod) -> bool:
+        """Whether its agent has said that the script has."""
         report = self.live_reports.get(pod.uid)
-        return report is not None and report.outcome is not None and report.stored
+        return report is not None and report.outcome is not None
+
+    def is_quiet(self, pod: Pod) -> bool:
+        """And that all is stored."""
+        return self.has_ended(pod) and self.live_reports[pod.uid].stored
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ Status lists them, and the list only shrinks. A pod that leaves it is replaced l
 goes wrong here costs time and nothing else.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -17,6 +17,7 @@ from keepstep_operator.planning.lifecycle.deadlines import UPLOAD_ALLOWANCE
 from keepstep_operator.planning.lifecycle.endings import KILLED_CODE
 from keepstep_operator.planning.observed.pods import Pod
 from keepstep_operator.planning.observed.snapshot import Observed
+from keepstep_operator.planning.reasons import FREE
 from keepstep_operator.resource.job import TrainingJob
 from keepstep_operator.resource.members import read_members
 from keepstep_operator.resource.status import Attempt, Status
@@ -147,9 +148,21 @@ def tell_to_stay_on_trial(job: TrainingJob, pod: Pod, decision: Decision) -> Non
 
 
 def unsettled(status: Status, observed: Observed) -> list[Pod]:
-    """The kept pods that may yet commit a checkpoint, or exit."""
+    """The kept pods that may yet exit, or commit a checkpoint which the next attempt must wait for."""
     pods = staying(status, observed)
-    return [pod for pod in pods if not (_has_promised(status, pod, observed) and observed.is_quiet(pod))]
+    is_done = observed.has_ended if _leader_offers_the_latest(status, pods, observed) else observed.is_quiet
+    return [pod for pod in pods if not (_has_promised(status, pod, observed) and is_done(pod))]
+
+
+def _leader_offers_the_latest(status: Status, pods: Sequence[Pod], observed: Observed) -> bool:
+    """An elastic attempt can begin from its leader's own copy, and that is uploaded meanwhile.
+
+    After a fault it waits all the same, to hear where the log is stored.
+    """
+    if not (pods and pods[0].default_shards and status.attempts[-2].cause in FREE):
+        return False
+    steps = [observed.live_reports.get(pod.uid, Report()).offered_step or 0 for pod in pods]
+    return steps[0] == max(steps) > 0
 
 
 def _stop_for(successor: int, job: TrainingJob, pod: Pod) -> Assignment:

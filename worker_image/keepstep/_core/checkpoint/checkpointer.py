@@ -73,16 +73,25 @@ class Checkpointer:
         self._shared = len(lines)
 
     def save(
-        self, snapshot: Snapshot, *, can_resume: bool = True, rescued: bool = False, may_overlap: bool = False
+        self,
+        snapshot: Snapshot,
+        *,
+        can_resume: bool = True,
+        rescued: bool = False,
+        stops: bool = False,
+        may_overlap: bool = False,
     ) -> None:
-        """With `may_overlap`, it may return before the tensors are written, and then holds none of them."""
+        """With `may_overlap`, it may return before the tensors are written, and then holds none of them.
+
+        One that `stops` or is `rescued` is the attempt's last.
+        """
         step, stage, plan = self._record.step, len(self._record.stages) - 1, self._checked_plan(snapshot)
         self.background.seconds = 0
         self._history.wants_save, self.saved_step = False, step
         if not self._has_files:
             return
         with contextlib.ExitStack() as stack:
-            new = self._directory.new_checkpoint(step, can_resume=can_resume, rescued=rescued)
+            new = self._directory.new_checkpoint(step, can_resume=can_resume, rescued=rescued, stops=stops)
             folder = stack.enter_context(new)
             self._write_records(folder)
             tensors = plan.changed(snapshot).tensors

@@ -4,10 +4,11 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from keepstep._core.checkpoint.codec import TensorCodec
+from keepstep._core.checkpoint.links import link
 from keepstep._core.checkpoint.local.folder import LocalFolder
 from keepstep._core.cluster.standby import resumed_step
 from keepstep._core.settings import Settings
@@ -53,12 +54,16 @@ class Directory:
         return self._folder.resume_point()
 
     @contextmanager
-    def new_checkpoint(self, step: int, *, can_resume: bool, rescued: bool) -> Iterator[Path]:
+    def new_checkpoint(
+        self, step: int, *, can_resume: bool, rescued: bool, stops: bool = False
+    ) -> Iterator[Path]:
         """Yields a folder to fill, which counts only if the block ends without an error."""
         with self._folder.new_checkpoint(step, contested=rescued) as draft:
             yield draft
             if not can_resume:
                 (draft / NOT_RESUMABLE).touch()
+            elif (stops or rescued) and self._settings.shards and isinstance(self._folder, _PodFolder):
+                self._folder.offer(draft, step)
 
 
 class _PodFolder:
@@ -92,6 +97,11 @@ class _PodFolder:
     def new_checkpoint(self, step: int, *, contested: bool) -> AbstractContextManager[Path]:
         """Each survivor has an outbox of its own, and their agents settle a contest."""
         return self._new(self._pod.outbox / str(step))
+
+    def offer(self, draft: Path, step: int) -> None:
+        """Lets the next attempt begin from it while it is uploaded. Without room for that, it waits."""
+        with suppress(OSError), self._new(self._pod.offer / str(step)) as offer:
+            shutil.copytree(draft, offer, copy_function=link, dirs_exist_ok=True)
 
     def new_model(self) -> AbstractContextManager[Path]:
         self._exports += 1

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 
-def link(source: Path, target: Path) -> None:
+def link(source: Path | str, target: Path | str) -> None:
     try:
         os.link(source, target)
     except OSError:  # a file system without hard links

@@ -188,7 +188,7 @@ class Stage(Generic[B]):
             if self._rank == backup:
                 self._regrouping.mark_as_backup()
             if self._rank in (saver, backup):
-                checkpointer.save(snapshot)
+                checkpointer.save(snapshot, stops=True)
             message += f"; worker {saver} saved it"
         self._history.flush()
         with contextlib.suppress(collective.Error):

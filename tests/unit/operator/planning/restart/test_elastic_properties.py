@@ -61,9 +61,10 @@ class ElasticLife(test_properties.Life):
         SEEN.update(
             {"grew"} if sizes[1:] > sizes[:1] else {"shrank"} if sizes[1:] and sizes[1] < sizes[0] else ()
         )
+        SEEN.update("ahead" for _ in world.ahead)
         SEEN.update("other leader" for slot in world.leaders.values() if slot.number)
 
 
 @pytest.mark.parametrize("examples", [15, *repeats(200)])
 def test_whatever_happens_to_an_elastic_job_in_whatever_order(examples):
-    explore(ElasticLife, examples, has_seen_all=lambda: {"grew", "shrank", "other leader"} <= SEEN)
+    explore(ElasticLife, examples, has_seen_all=lambda: {"grew", "shrank", "other leader", "ahead"} <= SEEN)

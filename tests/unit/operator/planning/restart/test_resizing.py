@@ -60,6 +60,31 @@ def test_after_an_eviction_the_others_go_on_without_a_wait(victim, members):
     assert "The number of workers went from 4 to 3." in [each.message for each in world.events]
 
 
+@pytest.mark.parametrize(
+    ("offers", "starts"),
+    [((7, 7, None), True), ((7, 8, 7), False), ((None, 7, 7), False), ((None, None, None), False)],
+)
+def test_it_does_not_wait_for_an_upload_if_its_next_leader_has_the_latest_save(offers, starts):
+    world = full()
+    world.remove(world.pod(0))
+    world.step()
+    for pod, step in zip(list(world.status.kept_pods), offers, strict=True):
+        assert world.members is None
+        world.says(pod, **PEER_LOST, successor=2, stored=False, offered_step=step)
+    assert (world.members == [1, 2, 3]) == starts
+
+
+def test_it_waits_for_the_upload_of_a_pod_that_leaves():
+    world = full()
+    leaving = world.pod(0)
+    world.evict(0)
+    world.says(*(kept := list(world.status.kept_pods)), successor=2, ready=True)
+    world.says(leaving, *kept, outcome="Stopped", activity="Stopped", stored=False, offered_step=7)
+    assert world.members is None
+    world.says(leaving, stored=True)
+    assert world.members == [1, 2, 3]
+
+
 def test_losses_in_a_row_bring_no_backoff():
     world = full(fewest=1)
     for victim in range(3):
