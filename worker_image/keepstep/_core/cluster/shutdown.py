@@ -56,7 +56,7 @@ class Shutdown:
     def vote(self, *, delay: float = 0) -> Vote:
         """A process that could outlive its attempt puts a stop off by `delay`, for a better moment."""
         if not self._signalled:
-            return self.handover.vote() or (Vote.STOP if self._was_asked_to_stop(delay) else Vote.GO_ON)
+            return self.handover.vote() or (Vote.STOP if self.was_asked_to_stop(delay) else Vote.GO_ON)
         stays = self._pod and self._pod.staying.exists() and not self._pod.leaving.exists()
         return Vote.STOP if stays else Vote.LEAVE
 
@@ -73,7 +73,7 @@ class Shutdown:
             sys.stderr.flush()
         os._exit(names.EXIT_PEER_LOST if activity == Activity.PEER_LOST else names.EXIT_STOPPED)
 
-    def _was_asked_to_stop(self, seconds_ago: float) -> bool:
+    def was_asked_to_stop(self, seconds_ago: float = 0) -> bool:
         if not (self._pod and self._progress.can_regroup and self._pod.staying.exists()):
             return False
         return not seconds_ago or time.time() - self._pod.staying.stat().st_mtime >= seconds_ago

@@ -227,7 +227,9 @@ class Stage(Generic[B]):
         saver, self._saver_on_notice = self._saver_on_notice, None
         if saver and checkpointer.writes:
             checkpointer.share_history()
-        if self._rank == saver or (self._rank == 0 and due):
+        # If the stop follows in the next step, this save would only hold that one's up.
+        on_notice = self._rank == saver and not self._shutdown.was_asked_to_stop()
+        if on_notice or (self._rank == 0 and due):
             began = time.monotonic()
             with self._progress.during(Phase.SAVING):
                 checkpointer.save(self.snapshot(), may_overlap=self.has_work_left)
