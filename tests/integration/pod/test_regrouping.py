@@ -192,7 +192,7 @@ def test_a_survivor_starts_again_if_a_restore_cannot_undo_its_callbacks(new_job)
     survivor = job.process_of(1)
     job.kill_in("on_epoch_end", 0)
     job.assign(1)
-    job.until(1, lambda report: report.outcome == "Stopped")
+    job.until(1, lambda report: report.outcome == "Stopped" and report.starts_again)
     job.start(1)
     assert job.process_of(1) != survivor
     results, calm = job.finish()

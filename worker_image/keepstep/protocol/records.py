@@ -198,6 +198,8 @@ class Training(Record):
     can_wait: bool = False
     # No more workers than this can train.
     shards: int | None = None
+    # A script that had outlived an attempt has stopped, since only a new process can restore this one.
+    starts_again: bool = False
 
 
 @dataclass(frozen=True)

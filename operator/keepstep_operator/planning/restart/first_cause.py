@@ -19,7 +19,6 @@ from keepstep_operator.planning.lifecycle.endings import (
 )
 from keepstep_operator.planning.observed.pods import Exit, Pod
 from keepstep_operator.planning.observed.snapshot import Observed
-from keepstep_operator.planning.reasons import FREE
 from keepstep_operator.resource.job import TrainingJob
 from keepstep_operator.resource.status import Attempt
 
@@ -83,7 +82,11 @@ def judge(job: TrainingJob, observed: Observed, now: datetime) -> Ending | Undec
             return Ending(Cause.NODE_LOST, f"{silent.slot} fell silent, and so did its node", silent.name)
     all_heard = attempt.start_time is None or all(pod.exit or pod.terminal for pod in pods.values())
     is_known = first.cause in PREEMPTIONS or all_heard or now >= until
-    return _as_a_resize(job, first) if is_known else Undecided(first, until)
+    if not is_known:
+        return Undecided(first, until)
+    if first.cause in _SYMPTOMS and any(report and report.starts_again for _, report in reports):
+        return replace(first, cause=Cause.RESIZED, message="A worker had to start its script again")
+    return first
 
 
 def _as_a_loss(job: TrainingJob, ending: Ending) -> Ending:
@@ -94,15 +97,6 @@ def _as_a_loss(job: TrainingJob, ending: Ending) -> Ending:
     killed = (each for each in earlier if each.exit_code == KILLED_CODE)
     in_vain = sum((each.last_step or math.inf) >= (current.last_step or 0) for each in killed)
     return replace(ending, cause=Cause.KILLED) if in_vain < FREE_KILLS else ending
-
-
-def _as_a_resize(job: TrainingJob, ending: Ending) -> Ending:
-    """A script that has outlived its attempt may find that it cannot restore, and stop to start again."""
-    *earlier, current = job.status.attempts
-    has_outlived = earlier and earlier[-1].cause in FREE and earlier[-1].first_step_time
-    if not (job.is_elastic and ending.cause in _SYMPTOMS and has_outlived) or current.first_step_time:
-        return ending
-    return replace(ending, cause=Cause.RESIZED, message="A worker had to start its script again")
 
 
 def _as_heard(pod: Pod, observed: Observed) -> Pod:

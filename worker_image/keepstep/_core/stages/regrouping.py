@@ -112,8 +112,12 @@ class Regrouping:
                 pod.waiting.touch()
             self._enter(standby.wait_for_release(pod), 1, is_live=False, may_lead=False)
 
-    def start_again(self, why: str, code: int) -> NoReturn:
-        """Before its release, only code 0 tells the launcher that a newcomer has not crashed."""
+    def start_again(self, why: str, code: int = names.EXIT_STOPPED) -> NoReturn:
+        """Once it has taken its place in an attempt, its peers count on it, and that attempt ends too.
+
+        Before its release, only code 0 tells the launcher that a newcomer has not crashed.
+        """
+        self._progress.announce(Activity.STOPPED, starts_again=True)
         warn(f"The script starts again, since {why}.")
         with contextlib.suppress(OSError, ValueError):
             sys.stdout.flush()
@@ -162,7 +166,7 @@ class Regrouping:
         if why := why or (None if self._followers.have_come() else _FOLLOWER_ENDED):
             if self._speaks_for_pod:
                 folder.waiting.unlink(missing_ok=True)
-            self.start_again(why, names.EXIT_STOPPED)
+            self.start_again(why)
         if self._speaks_for_pod:
             folder.waiting.touch()
         self._settings.pod, self._settings.membership = folder, membership

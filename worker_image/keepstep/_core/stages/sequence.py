@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, NoReturn
+from typing import Any, Generic
 
 from keepstep._core.backend import B, Backend
 from keepstep._core.checkpoint.checkpointer import Checkpointer
@@ -94,7 +94,7 @@ class Stages(Generic[B]):
         self._backend.leave_stage()
         self.current, self.begun, self._has_trained = None, number, True
         if not can_restore(self.record.stages[number]):
-            self._start_again("its validation data cannot be read a second time")
+            self.regrouping.start_again("its validation data cannot be read a second time")
 
     def create(
         self, state: TrainState, plan: Plan, declared: Declaration, boundary: B | None = None
@@ -143,10 +143,10 @@ class Stages(Generic[B]):
             self._restorer.restore(stage.state, stage.stored, stage.plan.length)
         except RefusedError:
             if has_trained:
-                self._start_again("training has added to its state since the checkpoint")
+                self.regrouping.start_again("training has added to its state since the checkpoint")
             raise
         if has_trained and not stage.record.has_objects(stage.state.plain_values({})):
-            self._start_again("a change to its state since the checkpoint cannot be undone")
+            self.regrouping.start_again("a change to its state since the checkpoint cannot be undone")
 
     def open(self, stage: Stage[B]) -> None:
         if found := stage.stored.changes if stage.stored else []:
@@ -193,10 +193,6 @@ class Stages(Generic[B]):
             self._backend.collective.confirm()
             if self._backend.collective.rank == 0:
                 self._checkpointer.save(stage.result, can_resume=False)
-
-    def _start_again(self, why: str) -> NoReturn:
-        """Its new peers count on it already, so this ends their attempt too."""
-        self._shutdown.exit(Activity.STOPPED, f"The script starts again, since {why}.")
 
     def _end_previous(self) -> None:
         if previous := self.current:

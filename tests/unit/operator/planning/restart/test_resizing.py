@@ -137,14 +137,15 @@ def test_a_kill_is_free_until_it_keeps_coming_at_one_step():
     assert (world.status.restarts_by_cause, world.status.failures) == ({"Killed": 2, "Error": 1}, 1)
 
 
-def test_a_survivor_that_stops_to_start_its_script_again_is_free_once():
+def test_a_survivor_that_stops_to_start_its_script_again_is_free():
     world = full(fewest=1)
     world.evict(3)
     world.follow_restart()
-    for failures in (0, 1):
+    for failures, starts_again in ((0, True), (1, False)):
         started = Report(attempt=world.status.attempt, activity="Starting", can_wait=True, stored=True)
         world.reports |= dict.fromkeys(world.status.kept_pods, started)
-        world.says(world.pod(0), outcome="Stopped", activity="Stopped", pending_exit_code=75)
+        stopped = {"outcome": "Stopped", "activity": "Stopped", "pending_exit_code": 75}
+        world.says(world.pod(0), **stopped, starts_again=starts_again)
         world.says(world.pod(1), world.pod(2), **PEER_LOST)
         assert world.status.failures == failures
         world.follow_restart()
