@@ -18,11 +18,11 @@ def worker(threads=2, on="node", **platform):
     return Machine({"TensorFlow": "2", **processor(), **platform}, threads, on)
 
 
-def on_gpu(on="node", libraries="nccl 2.27"):
-    return Machine({"GPU": "H100", "NVIDIA libraries": libraries}, 2, on)
+def on_gpu(on="node", libraries="nccl 2.27", model="H100"):
+    return Machine({"GPU": model, "NVIDIA libraries": libraries}, 2, on)
 
 
-def doubt_after(*attempts, sums=None, setup=()):
+def doubt_after(*attempts, sums=None, setup=(), shards=None):
     """Each attempt is its workers' accounts of their machines, which one process cannot have for real."""
     run_record, digests = RunRecord(0, setup=dict(setup)), iter(sums or ["same"] * len(attempts))
     for workers in attempts:
@@ -30,7 +30,7 @@ def doubt_after(*attempts, sums=None, setup=()):
             size=len(workers),
             replicas=len(workers),
             devices=1,
-            shards=None,
+            shards=shards,
             is_asynchronous=False,
             uses_nccl="GPU" in workers[0].platform,
             digest_of_a_sum=lambda: next(digests),
@@ -62,6 +62,23 @@ def test_mixed_machines_are_a_doubt_from_the_start(name):
 )
 def test_a_change_stays_a_doubt_when_it_is_undone(before, now, words):
     assert words in doubt_after(before, now, before)
+
+
+def test_with_shards_the_number_of_workers_and_their_nodes_leave_no_doubt():
+    assert doubt_after([on_gpu()], [*map(on_gpu, "aab")], [*map(on_gpu, "xy")], shards=4) is None
+
+
+@pytest.mark.parametrize(
+    ("member", "newcomer", "beside", "in_its_place"),
+    [
+        (on_gpu(), on_gpu(model="A100"), "worker 0 has H100, and worker 1 has A100", "from H100 to A100"),
+        (worker(), worker(processor="Other"), "worker 1 has Other", "to Other with 2 threads"),
+        (worker(), worker(4), "with 4 threads.", "with 4 threads."),
+    ],
+)
+def test_with_shards_a_newcomer_on_other_hardware_is_a_doubt_for_good(member, newcomer, beside, in_its_place):
+    assert beside in doubt_after([member], [member, newcomer], [member], shards=4)
+    assert in_its_place in doubt_after([member], [newcomer], [member], shards=4)
 
 
 @pytest.mark.parametrize(

@@ -233,6 +233,51 @@ def test_a_newcomer_that_cannot_run_is_named_and_retried_ever_later_at_no_cost()
     assert (world.status.attempt, world.status.failures, world.status.phase) == (1, 0, "Running")
 
 
+def pulling(world, index, **waiting):
+    world.place(name := world.pod(index))
+    containers = [{"name": "trainer", "state": {"waiting": waiting}}]
+    world.pods[name]["status"] = {"phase": "Pending", "containerStatuses": containers}
+    return name
+
+
+def test_a_newcomer_that_pulls_its_image_for_minutes_holds_up_no_step_join_or_loss():
+    world = ElasticWorld().train_on(0, 1)
+    slow = pulling(world, 3, reason="PodInitializing")
+    for _ in range(30):
+        assert (world.train(10).status.attempt, world.status.workers) == (1, 2)
+    world.arrive(2)
+    assert world.train(15).follow_restart().train(1).members == [0, 1, 2]
+    world.evict(0)
+    world.unschedulable(world.pod(0))
+    assert world.follow_restart().train(1).members == [1, 2]
+    world.arrive(3)
+    assert (world.follow_restart().status.kept_pods[-1], world.status.failures) == (slow, 0)
+
+
+def test_a_newcomer_that_cannot_pull_its_image_is_named_before_one_without_a_node():
+    world = ElasticWorld().train_on(0, 1)
+    pulling(world, 3, reason="ImagePullBackOff", message="No space left on device.")
+    size = world.train(3600).condition("FullSize")
+    assert size.message == "2 of 4 workers train. worker-3: No space left on device."
+    assert (size.reason, world.status.attempt, world.status.phase) == ("ImagePullBackOff", 1, "Running")
+
+
+def test_a_newcomer_that_crashes_as_the_others_get_ready_for_it_costs_no_failure():
+    world = ElasticWorld(backoffLimit=0).train_on(0, 1)
+    world.arrive(2)
+    world.exit(world.pod(2), 1, "Failed", log_tail="MemoryError")
+    world.step()
+    assert (world.follow_restart().train(1).members, world.status.failures) == ([0, 1], 0)
+    assert "worker-2 exited with code 1 (MemoryError)" in world.condition("FullSize").message
+
+
+def test_it_does_not_grow_between_two_stages_where_every_script_would_start_again():
+    world = ElasticWorld().train_on(0, 1).train(1, activity="Idle")
+    world.arrive(2)
+    assert world.train(60).status.attempt == 1
+    assert world.train(1, activity="Training").follow_restart().members == [0, 1, 2]
+
+
 def test_a_warm_up_that_never_ends_is_given_up():
     world = ElasticWorld().train_on(0, 1)
     world.arrive(2, warm=False)
