@@ -56,6 +56,11 @@ def test_habits_from_one_process_work_or_name_the_cure(workers, devices, tmp_pat
 
 
 @pytest.mark.slow
+def test_habits_from_one_process_work_with_shards(tmp_path):
+    compare("keras_habits.py", tmp_path, 2, variables={"KEEPSTEP_DEFAULT_SHARDS": "3"})
+
+
+@pytest.mark.slow
 def test_own_metrics_get_every_batch_in_order_with_parameter_servers(tmp_path):
     output = compare("own_metrics.py", tmp_path, 2, ps=1, cases="with_frozen_weights")
     assert "The step runs without XLA, since a variable on a parameter server" in output

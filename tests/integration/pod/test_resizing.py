@@ -1,0 +1,115 @@
+"""An elastic job's pods change at chosen places in a script of two stages."""
+
+# ruff: noqa: F811
+
+import pytest
+
+from tests.integration.pod.job import ELASTIC, new_job  # noqa: F401
+from tests.isolation import isolated  # noqa: F401
+
+pytestmark = pytest.mark.slow
+
+BETWEEN, AFTER = "the code between the stages", "the code after the stages"
+PLACES = [
+    "batch 1 of epoch 1 of stage 1",
+    "the validation of epoch 3 of stage 1",
+    BETWEEN,
+    "the last batch of epoch 0 of stage 2",
+    "the validation of epoch 2 of stage 2",
+    AFTER,
+]
+
+
+@pytest.fixture
+def waiting_job(new_job, tmp_path):
+    def make(workers, *places):
+        for place in places:
+            (tmp_path / f"wait in {place}").touch()
+        return new_job(workers, script="fine_tunes.py")
+
+    return make
+
+
+def reach(job, place):
+    for each in job.members:
+        job.until(each, lambda _, mark=job.pods[each].path / f"is in {place}": mark.exists())
+
+
+def go_on(job, place):
+    (job.pods[0].path.parent / f"wait in {place}").unlink()
+
+
+def stop_in(job, place, *members):
+    """The next attempt has these members, and the script hears of that before it leaves the place."""
+    for index in job.members:
+        job.pods[index].assign("Stop", successor=job.attempt + 1 if index in members else None, **ELASTIC)
+    for index in job.members:
+        folder = job.pods[index].current
+        job.until(
+            index, lambda report, at=folder: report.outcome or at.staying.exists() or at.leaving.exists()
+        )
+    go_on(job, place)
+    job.assign(*members)
+
+
+def ends_as_a_calm_run(job):
+    job.until(job.members[0], lambda report: report.step)
+    results, calm = job.finish()
+    assert results == calm
+    for history in (results[0]["head"], results[0]["history"]):
+        assert history["seen_once"] == history["val_seen_once"] == [35] * 4
+    assert results[0]["head"]["learning_rate"] == pytest.approx([0.1, 0.1, 0.01, 0.001])
+
+
+@pytest.mark.parametrize("first", ["grows", "shrinks"])
+def test_a_resize_at_any_place_moves_nothing(waiting_job, first):
+    job = waiting_job(1 + (first == "shrinks"), *PLACES)
+    for place in PLACES:
+        reach(job, place)
+        if len(job.members) == 2:
+            stop_in(job, place, job.members[1])
+        else:
+            job.add(newcomer := len(job.pods), joins=True)
+            job.until(newcomer, lambda report: report.ready)
+            stop_in(job, place, *job.members, newcomer)
+    ends_as_a_calm_run(job)
+
+
+def test_the_leader_dies_between_two_stages_and_the_next_one_after_the_last(waiting_job):
+    job = waiting_job(3, BETWEEN, AFTER)
+    for place, step in ((BETWEEN, 12), (AFTER, 24)):
+        reach(job, place)
+        job.until(job.members[0], lambda report, end=f"{step:012}": (report.checkpoint or "").endswith(end))
+        job.kill(job.members[0])
+        stop_in(job, place, *job.members)
+    ends_as_a_calm_run(job)
+    assert job.report(2).resumed_step == 24
+
+
+def test_after_a_full_stop_only_the_leader_downloads_the_checkpoint(waiting_job):
+    job = waiting_job(1, PLACES[0], AFTER)
+    reach(job, PLACES[0])
+    for index in (1, 2, 3):
+        job.add(index, joins=False)
+    stop_in(job, PLACES[0], 3, 1, 2)
+    reach(job, AFTER)
+    assert [job.pods[each].current.restored.exists() for each in job.members] == [True, False, False]
+    go_on(job, AFTER)
+    ends_as_a_calm_run(job)
+
+
+def test_a_newcomer_with_another_processor_trains_and_the_run_stays_inexact_without_it(waiting_job, tmp_path):
+    job = waiting_job(1, PLACES[0], PLACES[3])
+    reach(job, PLACES[0])
+    (tmp_path / "proc of 1").mkdir()
+    (tmp_path / "proc of 1/cpuinfo").write_text("model name\t: Other Chip\n")
+    job.add(1, joins=True)
+    job.until(1, lambda report: report.ready)
+    stop_in(job, PLACES[0], 0, 1)
+    reach(job, PLACES[3])
+    (reason,) = {job.report(each).inexact for each in job.members}
+    assert reason.startswith("The workers differ in their processor: worker 0 has ")
+    assert reason.endswith("and worker 1 has Other Chip.")
+    stop_in(job, PLACES[3], 0)
+    report = job.pods[0].ended()[1]
+    assert (report.outcome, report.inexact) == ("Finished", reason)
