@@ -59,6 +59,14 @@ def test_workers_that_drift_apart_are_not_exact(tmp_path, kind, step):
     assert f"By step {step} the workers hold different weights" in ended.output
 
 
+@pytest.mark.slow
+def test_memory_grows_with_the_depth_of_the_tree_and_not_with_the_shards(tmp_path):
+    few, many = (run_workers("wide.py", tmp_path, 1, shards=each).result for each in (2, 64))
+    print(f"{few} MB with 2 shards, and {many} MB with 64")
+    # Five more levels, and as much again for what the allocator keeps. All gradients at once would be 62.
+    assert many - few < 10 * 36
+
+
 def test_an_elastic_job_needs_checkpoints(restart, monkeypatch):
     monkeypatch.setenv("KEEPSTEP_DEFAULT_SHARDS", "2")
     with pytest.raises(ValueError, match="each resize would begin at step 0"):
