@@ -73,7 +73,7 @@ def test_with_shards_the_number_of_workers_and_their_nodes_leave_no_doubt():
     [
         (on_gpu(), on_gpu(model="A100"), "worker 0 has H100, and worker 1 has A100", "from H100 to A100"),
         (worker(), worker(processor="Other"), "worker 1 has Other", "to Other with 2 threads"),
-        (worker(), worker(4), "with 4 threads.", "with 4 threads."),
+        (worker(), worker(4), "differ in their hardware", "with 4 threads."),
     ],
 )
 def test_with_shards_a_newcomer_on_other_hardware_is_a_doubt_for_good(member, newcomer, beside, in_its_place):

@@ -2,7 +2,6 @@
 
 import pytest
 
-from keepstep_operator.planning.restart.machine import State, state_of
 from tests.unit.operator.builders import job
 from tests.unit.operator.simulation import LAST_STEP, Simulation
 
@@ -48,7 +47,8 @@ def training():
 
 
 def work(world, writes):
-    """Until the job has ended. Yields the state after each pass. `writes` gives each pass its last write."""
+    """Returns the size after each pass. `writes` says after how many the operator dies in each."""
+    sizes = []
     for _ in range(100):
         for _ in range(8):
             for machine in list(world.machines.values()):
@@ -56,10 +56,11 @@ def work(world, writes):
             world.catch_up()
             world.poll()
             world.reconcile(writes=next(writes, None))
-            yield state_of(world.job.status)
+            sizes.append(world.job.status.workers)
         if world.job.status.is_over:
-            return
+            break
         world.tick()
+    return sizes
 
 
 def check(world, size):
@@ -75,7 +76,7 @@ def check(world, size):
 @pytest.mark.parametrize(("change", "size"), CHANGES)
 def test_the_operator_dies_after_each_write_of_a_resize(change, size):
     change(world := training())
-    list(work(world, iter([1] * 800)))
+    work(world, iter([1] * 800))
     check(world, size)
 
 
@@ -83,12 +84,11 @@ def test_the_operator_dies_after_each_write_of_a_resize(change, size):
 @pytest.mark.parametrize(("change", "size"), CHANGES)
 def test_the_operator_dies_once_at_any_write_of_a_resize(change, size):
     change(world := training())
-    states = list(work(world, iter([])))
-    passes = max(at for at, state in enumerate(states) if state is State.STARTING) + 2
+    passes = work(world, iter([])).index(size) + 2
     for before in range(passes):
         for writes in range(5):
             change(world := training())
-            list(work(world, iter([None] * before + [writes])))
+            work(world, iter([None] * before + [writes]))
             check(world, size)
 
 
@@ -98,5 +98,5 @@ def test_the_operator_is_away_until_a_notice_has_run_out(change, size):
     for _ in range(5):
         world.tick()
     world.restart_operator()
-    list(work(world, iter([])))
+    work(world, iter([]))
     check(world, size)
