@@ -18,9 +18,15 @@ def peak_megabytes(pod):
     return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pod.agent.pid}/status").read_text())[1]) / 1000
 
 
+@pytest.fixture(autouse=True)
+def _frees_the_disk(tmp_path):
+    """It is set up before the pods, and so removes their files only when they have ended."""
+    yield
+    shutil.rmtree(tmp_path)
+
+
 @pytest.mark.parametrize("megabytes", [200, *repeats(400, 4000)])
-def test_the_agent_streams(new_pod, tmp_path, request, megabytes):
-    request.addfinalizer(lambda: shutil.rmtree(tmp_path))
+def test_the_agent_streams(new_pod, tmp_path, megabytes):
     with minio_server(tmp_path / "minio") as minio:
         url = f"s3://{new_bucket(minio)[0]}/run"
         location = Location(url, minio.endpoint, None, minio.access_key, minio.secret_key)
