@@ -10,6 +10,7 @@ LIBRARY := tests/unit/library/backends tests/unit/library/core tests/unit/librar
 FRAMEWORKS := tests/integration/frameworks
 UNIT_TENSORFLOW := tests/unit/library/backends tests/unit/library/keras tests/unit/agent/plain_scripts/test_formats.py
 TRAINING := tests/integration/library tests/released/library
+KERAS := tests/integration/library/keras
 JOBS := tests/integration/operator tests/integration/pod
 SAMPLE := tests/integration/library/backends/test_variants.py::test_a_run_resumes_with_its_bits
 ON_VARIANTS := $(LIBRARY)
@@ -28,7 +29,7 @@ endif
 CONTAINER := $(shell test "$$(uname)" = Linux && command -v apt-get >/dev/null || echo true)
 
 .PHONY: demo test test-on-cluster test-off-cluster test-fast test-full test-xla test-two-devices
-.PHONY: test-training test-jobs test-rest test-unit test-unit-tensorflow test-unit-no-framework
+.PHONY: test-keras test-training test-pod test-operator test-rest test-unit test-unit-tensorflow test-unit-no-framework
 .PHONY: test-frameworks test-gpu
 .PHONY: chaos bench picture docs test-library lint format crds lock
 
@@ -51,21 +52,24 @@ ifeq ($(CONTAINER),true)
 test-off-cluster test-unit:
 	.ci/in-container $@ "MARKS=$(MARKS)"
 else
-# Most targets wait half of the time, so four of them fill two cores. The longest come first.
+# Most targets wait half of the time, so five of them fill two cores. The longest come first.
 # Docker's virtual machine has no room for that.
-SIDE_BY_SIDE := --jobs=4 --output-sync=target
+SIDE_BY_SIDE := --jobs=5 --output-sync=target
 
 test-off-cluster: ON_VARIANTS = $(if $(MARKS),$(SAMPLE),$(LIBRARY))
-test-off-cluster: test-training test-jobs test-frameworks test-rest test-unit test-xla test-two-devices
+test-off-cluster: test-pod test-keras test-operator test-training test-rest test-frameworks test-unit test-xla test-two-devices
 
 test-unit: test-unit-no-framework test-unit-tensorflow
 endif
 
-test-training: $(VENV)/.development
-	$(BIN)/pytest -m "$(MARKS)" $(TRAINING)
+test-keras: $(VENV)/.development
+	$(BIN)/pytest -m "$(MARKS)" $(KERAS)
 
-test-jobs: $(VENV)/.development
-	$(BIN)/pytest -m "$(MARKS)" $(JOBS)
+test-training: $(VENV)/.development
+	$(BIN)/pytest -m "$(MARKS)" $(TRAINING) --ignore=$(KERAS)
+
+test-pod test-operator: $(VENV)/.development
+	$(BIN)/pytest -m "$(MARKS)" tests/integration/$(@:test-%=%)
 
 test-rest: $(VENV)/.development
 	$(BIN)/pytest -m "$(MARKS)" $(addprefix --ignore=,tests/unit tests/e2e tests/gpu $(TRAINING) $(JOBS) $(FRAMEWORKS))

@@ -39,10 +39,11 @@ def serving(
     package: programs.CondaPrograms = programs.SERVERS,
 ) -> Iterator[subprocess.Popen[bytes]]:
     name, log = command[0], folder / f"{command[0]}.log"
+    inherited = {"GOGC": os.environ.get("GOGC", "100")}
     with log.open("a") as output:
         process = subprocess.Popen(
             command,
-            env={"PATH": str(package.install()), "HOME": str(folder), **(env or {})},
+            env={"PATH": str(package.install()), "HOME": str(folder), **inherited, **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

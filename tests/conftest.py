@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -16,6 +17,9 @@ os.environ.update(
     AWS_EC2_METADATA_SERVICE_ENDPOINT=f"http://{_NOWHERE}",
     AZURE_POD_IDENTITY_AUTHORITY_HOST=f"http://{_NOWHERE}",
 )
+# Collecting garbage less often saves time, in Python and in the programs that are written in Go.
+gc.set_threshold(100_000)
+os.environ["GOGC"] = "400"
 
 
 @pytest.hookimpl(wrapper=True)

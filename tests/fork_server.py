@@ -23,6 +23,8 @@ IMPORTED = {
     "torch": ["keepstep._backends.torch.backend"],
     "jax": ["keepstep._backends.jax.backend", "flax.linen", "optax"],
 }
+# A restarted script compiles what its predecessor has, but only half of the scripts share a cache.
+_JAX_CACHE = {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
 
 
 def command(script, number, framework="tensorflow"):
@@ -43,7 +45,8 @@ def _server(_, framework):
     address = os.path.join(folder.name, "socket")
     with socket.create_server(address, family=socket.AF_UNIX) as listener:
         arguments = [sys.executable, "-u", __file__, f"{listener.fileno()}:{framework}"]
-        server = subprocess.Popen(arguments, stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
+        env = {**os.environ, **_JAX_CACHE, "JAX_COMPILATION_CACHE_DIR": os.path.join(folder.name, "jax")}
+        server = subprocess.Popen(arguments, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env=env)
     atexit.register(lambda: (server.communicate(), folder.cleanup()))
     return address
 
@@ -115,6 +118,7 @@ elif __name__ == "__main__":
     import runpy
 
     del sys.path[0]
+    gc.set_threshold(100_000)
     # It depends on the script's environment, so it is applied after the fork.
     variant = os.environ.pop("KEEPSTEP_TEST_VARIANT", None)
     listener, framework = sys.argv[1].split(":")

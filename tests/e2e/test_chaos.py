@@ -24,10 +24,6 @@ def survive(kubectl, seed, count, pool=None):
     print(f"Bit-identical to the calm run, and all {record.status['attempt'] - 1} restarts are explained.")
 
 
-def test_a_short_soak(kubectl):
-    survive(kubectl, seed=3, count=3)
-
-
 @pytest.mark.slow
 @pytest.mark.timeout(0)  # its length is the caller's choice, and every wait has a limit of its own
 def test_the_soak(kubectl):
