@@ -8,6 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keepstep._backends.tensorflow.data.choosing import Data, keras_source, loop_source
+from keepstep._backends.tensorflow.data.py_dataset import NumberedBatches
+from keepstep._backends.tensorflow.data.source import Use
 from keepstep._backends.tensorflow.patches import datasets
 from keepstep._core.data.cursor import Cursor, Position
 from keepstep._core.data.source import Key
@@ -98,6 +100,15 @@ def test_a_py_datasets_hooks_are_called_once_for_each_lap():
     list(source.read(KEY, 2, 1))
     source.settle(KEY, 3)
     assert calls == ["begin", "end"] * 3
+
+
+@pytest.mark.parametrize("hook", [None, "on_epoch_begin", "on_epoch_end"])
+def test_only_its_own_hooks_keep_a_finished_validation_from_being_read_again(hook):
+    members = {"num_batches": 1, "__getitem__": staticmethod(np.ones)}
+    items = type("Items", (keras.utils.PyDataset,), members | ({hook: lambda _: None} if hook else {}))()
+    source = NumberedBatches(items, False, Scripted(), "x", Use(has_epochs=True, evaluating=True))
+    source.settle(KEY, 1)
+    assert source.has_moved_on(0, 1) == bool(hook)
 
 
 def test_a_series_is_a_column():

@@ -77,6 +77,9 @@ class NumberedBatches(TensorSource):
         self._loader.load_ahead(of_next_call, most)
 
     def has_moved_on(self, lap: int, offset: int) -> bool:
+        # Between two epochs of training, a callback may have changed it too.
+        if self._use.evaluating and not any(map(self._own_hook, _Hook)):
+            return False
         return bool(vars(self._items)[self._counter] > len(_Hook) * self._epoch(lap, offset - 1) + _Hook.END)
 
     def end_epoch(self, key: Key, lap: int, offset: int) -> None:
@@ -103,14 +106,17 @@ class NumberedBatches(TensorSource):
         for number in range(vars(self._items)[self._counter], len(_Hook) * epoch + last + 1):
             of_epoch, hook = divmod(number, len(_Hook))
             due = hook != _Hook.OPEN or (self._opens and (self._use.evaluating or of_epoch == 0))
-            name = "on_epoch_begin" if hook == _Hook.BEGIN else "on_epoch_end"
-            method = getattr(self._items, name, None)
-            is_inherited = getattr(method, "__func__", None) is getattr(keras.utils.PyDataset, name)
-            if due and method and not is_inherited:
+            if due and (method := self._own_hook(hook)):
                 first_step = key.origin + of_epoch * (self._steps or self.batches or 1)
                 randomness.reseed(Purpose.NEW_LAP, key.seed, first_step, (hook - _Hook.BEGIN) % len(_Hook))
                 method()
             vars(self._items)[self._counter] = number + 1
+
+    def _own_hook(self, hook: int) -> Any:
+        """None if it has only the empty one of Keras."""
+        name = "on_epoch_begin" if hook == _Hook.BEGIN else "on_epoch_end"
+        method, base = getattr(self._items, name, None), dialect_of(self._items).api.utils.Sequence
+        return None if getattr(method, "__func__", method) is getattr(base, name, None) else method
 
     def _length(self) -> int | None:
         items = self._items
