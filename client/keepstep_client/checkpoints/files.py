@@ -2,20 +2,20 @@
 
 import re
 import tarfile
-import tempfile
 import warnings
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from keepstep.protocol.names import EVALUATOR
 from keepstep.protocol.project import ARCHIVE, OUTPUTS
 from keepstep_agent.storage import layout, open_store
-from keepstep_agent.storage.errors import MissingError, UnsoundError
+from keepstep_agent.storage.errors import MissingError
+from keepstep_agent.storage.files import stays_inside
 from keepstep_agent.storage.snapshots import save_snapshot
 from keepstep_agent.storage.store import StoredObject
+from keepstep_client.checkpoints.folders import new_folder
 from keepstep_client.checkpoints.results import Meter, Results, unmetered
 from keepstep_client.errors import KeepstepError
 from keepstep_client.text import some
@@ -56,7 +56,7 @@ def outputs_of(results: Results) -> dict[str, StoredObject]:
         if (found := _OUTPUT.fullmatch(stored.path)) is None:
             continue
         writer, rank, path = int(found[1]), float(found[2] or "inf"), found[3]
-        if not ({"", ".", ".."} & set(path.split("/")) or results.is_later(writer)):
+        if stays_inside(path) and not results.is_later(writer):
             ranked.append((writer, -rank, path, stored))
     return {path: stored for *_, path, stored in sorted(ranked)}
 
@@ -71,7 +71,7 @@ def _pull_outputs(results: Results, target: Path) -> int:
             output.writelines(results.store.stream(outputs[path].path))
 
     if outputs:
-        with _new_folder(target) as folder, ThreadPoolExecutor(FILES_AT_ONCE) as pool:
+        with new_folder(target, "the outputs") as folder, ThreadPoolExecutor(FILES_AT_ONCE) as pool:
             list(pool.map(fetch, [folder] * len(outputs), outputs))
     return len(outputs)
 
@@ -93,7 +93,8 @@ def _pull_code(results: Results, target: Path) -> None:
         results.store,
         *([open_store(replace(place, url=layout.shared_beside(place.url)))] if place else ()),
     ]
-    with _new_folder(target) as folder:
+    with new_folder(target, "the code") as folder:
+        folder.mkdir()
         for store in stores:
             with suppress(MissingError):
                 save_snapshot(store.stream(path), code["sha256"], folder.with_name(ARCHIVE))
@@ -102,20 +103,3 @@ def _pull_code(results: Results, target: Path) -> None:
             raise KeepstepError(f"The code of {results.store.url} is not in the store.")
         with tarfile.open(folder.with_name(ARCHIVE)) as archive:
             archive.extractall(folder, filter="data")
-
-
-@contextmanager
-def _new_folder(target: Path) -> Iterator[Path]:
-    """It appears whole, or not at all."""
-    if target.exists() or target.is_symlink():
-        raise KeepstepError(f"{target} exists already: name a new folder.")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".keepstep-") as scratch:
-            (whole := Path(scratch, "whole")).mkdir()
-            yield whole
-            whole.rename(target)
-    except MissingError as error:
-        raise KeepstepError(f"A file was deleted while {target} was pulled. Try again. {error}") from None
-    except (OSError, UnsoundError, tarfile.TarError) as error:
-        raise KeepstepError(f"Cannot pull {target}: {error}.") from None

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from keepstep.protocol.checkpoint_id import CheckpointId
-from keepstep.protocol.folder import HISTORY
+from keepstep.protocol.folder import HISTORY, MANIFEST
 from keepstep.protocol.names import BEST
 from keepstep.protocol.records import Goal, Score
 from keepstep.protocol.status import FINAL_PHASES
@@ -22,8 +22,9 @@ from keepstep_agent.storage.claims import Claim, all_claims
 from keepstep_agent.storage.errors import UnsoundError
 from keepstep_agent.storage.jobs import job_records
 from keepstep_agent.storage.location import Location
-from keepstep_agent.storage.manifest import MIRROR, NAME, Manifest
+from keepstep_agent.storage.manifest import MIRROR, Manifest
 from keepstep_agent.storage.store import Store
+from keepstep_client.checkpoints.folders import new_folder
 from keepstep_client.errors import KeepstepError
 from keepstep_client.kubectl import Json
 
@@ -97,19 +98,11 @@ class Results:
             return {each.path: (part / each.path).read_bytes() for each in files}
 
     def download(self, folder: str, target: Path, meter: Meter = unmetered) -> None:
-        store = self.store
-        if target.exists() or target.is_symlink():
-            raise KeepstepError(f"{target} exists already: name a new folder.")
-        try:
-            manifest = transfer.require_manifest(store, folder)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=target.parent, prefix=".keepstep-") as scratch:
-                whole = Path(scratch, "whole")
-                with meter(folder, manifest) as advance:
-                    transfer.restore(store, folder, manifest, whole, advance)
-                (whole / MIRROR if manifest.mirrored else whole).rename(target)
-        except (UnsoundError, OSError) as error:
-            raise KeepstepError(f"Cannot pull {store.url}/{folder}: {error}.") from None
+        with new_folder(target, f"{self.store.url}/{folder}") as whole:
+            manifest, stored = transfer.require_manifest(self.store, folder), whole.with_name("stored")
+            with meter(folder, manifest) as advance:
+                transfer.restore(self.store, folder, manifest, stored, advance)
+            (stored / MIRROR if manifest.mirrored else stored).rename(whole)
 
     @property
     def is_live(self) -> bool:
@@ -167,7 +160,7 @@ class Results:
         return contents.up_to(max(stored)) if stored else Contents()
 
     def _model(self) -> str:
-        exported = [each for each in models(self.store) if NAME in self.store.children(each)]
+        exported = [each for each in models(self.store) if MANIFEST in self.store.children(each)]
         if own := [each for each in exported if self.is_own(_id_in(each).writer)]:
             return own[-1]
         if not exported:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 
-from keepstep.protocol.folder import RECORD
+from keepstep.protocol.folder import MANIFEST, RECORD
 from keepstep.protocol.names import SWEEP_LABEL
 from keepstep.protocol.records import Score
 from keepstep.protocol.status import FINAL_PHASES, JobPhase
@@ -14,7 +14,7 @@ from keepstep_agent.storage import layout, open_store, pruning
 from keepstep_agent.storage.catalog import list_checkpoints
 from keepstep_agent.storage.errors import FatalError
 from keepstep_agent.storage.jobs import job_records
-from keepstep_agent.storage.manifest import NAME, Manifest
+from keepstep_agent.storage.manifest import Manifest
 from keepstep_client.checkpoints.locating import of_each_run
 from keepstep_client.checkpoints.results import Results, models
 from keepstep_client.errors import KeepstepError
@@ -125,7 +125,7 @@ def delete(run: Results, existing: Sequence[Json]) -> None:
     """Also its code, unless another run, or an unfinished one of those jobs and sweeps, has the same."""
     store, own = run.store, _shared_code(job_records(run.store))
     for folder in (*(each.folder for each in list_checkpoints(store)), *models(store)):
-        pruning.remove_for_certain(store, f"{folder}/{NAME}")
+        pruning.remove_for_certain(store, f"{folder}/{MANIFEST}")
     for folder in _FOLDERS:
         store.remove_folder(folder)
     store.abort_uploads(lambda _: True)

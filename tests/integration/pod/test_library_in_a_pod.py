@@ -8,6 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from keepstep_agent.storage import open_store
+from keepstep_agent.storage.catalog import Catalog
 from tests.integration.pod.pod import variables_for
 from tests.workers import SCRIPTS, result_in
 
@@ -56,12 +57,13 @@ except SystemExit as caught: sys.exit(caught.code - 2)
 
 
 FROZEN = """
-import time, numpy as np, keepstep, tensorflow as tf
+import sys, time, keepstep, tensorflow as tf
 from keepstep.protocol.folder import AttemptFolder, saved_checkpoints
 run, outbox = keepstep.init(checkpoint_every_steps=1), AttemptFolder.from_environment().outbox
-state = {"backbone": tf.Variable(tf.range(2.0**21), trainable=False), "head": tf.Variable(0.0)}
+backbone = tf.range(2.0**21) * ("evaluator" not in sys.argv)
+state = {"backbone": tf.Variable(backbone, trainable=False), "head": tf.Variable(0.0)}
 for length in (2, %d):
-    for _ in run.steps(length, state=state):
+    for _ in run.steps(length, state=state, score=lambda: {"sum": state["head"] + state["backbone"][3]}):
         state["head"].assign_add(state["backbone"][2])
         while saved_checkpoints(outbox): time.sleep(0.01)
 print("RESULT", float(state["head"]))
@@ -69,12 +71,19 @@ print("RESULT", float(state["head"]))
 
 
 @pytest.mark.slow
-def test_a_frozen_backbone_is_stored_twice_for_all_stages_and_attempts(new_pod, on_volume):
+def test_a_frozen_backbone_is_stored_twice_for_all_stages_and_attempts_and_scored(new_pod, on_volume):
     for length in (3, 6):
         code, report = new_pod().launch(sys.executable, "-c", FROZEN % length).ended()
         assert (code, result_in(report.log_tail), report.warning) == (0, 2 * (2 + length), None)
-    large = [each.path[:25] for each in open_store(on_volume).objects("") if each.size >= 8 << 20]
+    store = open_store(on_volume)
+    large = [each.path[:25] for each in store.objects("files") if each.size >= 8 << 20]
     assert large == ["files/000001-000000000001", "files/000001-000000000002"]
+    files = [each for manifest in Catalog(store).read().checkpoints.values() for each in manifest.files]
+    assert all(each.shared for each in files if each.size >= 8 << 20)
+
+    evaluator = new_pod(attempt=2, role="evaluator").launch(sys.executable, "-c", FROZEN % 6, "evaluator")
+    assert evaluator.ended()[1].outcome == "Finished"
+    assert json.loads(store.read(f"scores/{report.checkpoint}.json"))["metrics"] == {"sum": "19.0"}
 
 
 TRAINS = """

@@ -112,7 +112,13 @@ def test_stages_with_one_backbone_have_one_object(run):
     assert [(run.restored / name).read_bytes() for name in ("first", "second")] == [b"frozen"] * 2
 
 
-@on_a_volume
+def test_on_a_volume_a_checkpoints_folder_is_whole_and_takes_no_more_room(tmp_path):
+    save(run := Run(Location("volume://v/run", mount=str(tmp_path)), tmp_path / "pod"), [1, 2, 3])
+    root, manifest = tmp_path / "run", manifest_of(run, 1, 3)
+    assert (root / manifest.id.folder / "backbone").samefile(root / min(manifest.shared))
+
+
+@in_buckets("minio")
 def test_a_checkpoint_with_little_to_share_is_whole_in_its_folder_and_of_format_1(run, monkeypatch):
     def stored(step):
         folder = run.commit_lasting(1, step, backbone=b"frozen").folder

@@ -49,6 +49,8 @@ BEST_STEP = "best-step"
 HISTORY = "history.jsonl"
 # A file in a checkpoint of the library, with all that is no tensor.
 RECORD = "run.json"
+# A file in a checkpoint's folder in the store, which lists the others.
+MANIFEST = "manifest.json"
 
 # The kubelet keeps 4 KiB of a termination message, and shares 12 KiB among a pod's containers.
 POD_REPORT_BYTES = 12 * 1024
@@ -206,7 +208,7 @@ def resumable(checkpoint: Path) -> bool:
 
 def mark_lasting(file: Path) -> None:
     """Tells the agent that this file never changes, and that later checkpoints are likely to have it too."""
-    file.chmod(0o444)
+    _set_mode(file, 0o444)
 
 
 def is_lasting(about: os.stat_result) -> bool:
@@ -243,12 +245,18 @@ def write_text(path: Path, text: str) -> None:
     draft = path.with_name(f".{path.name}.{threading.get_ident()}")
     try:
         draft.write_text(text, encoding="utf-8", errors="replace")  # it may quote a path that is no UTF-8
-        draft.chmod(0o644)
+        _set_mode(draft, 0o644)
         draft.replace(path)
     except OSError:
         with contextlib.suppress(OSError):
             draft.unlink()
         raise
+
+
+def _set_mode(path: Path, mode: int) -> None:
+    """Only a pod needs modes. A local run may be on a file system that has none, such as exFAT or SMB."""
+    with contextlib.suppress(OSError):
+        path.chmod(mode)
 
 
 def touch(path: Path) -> bool:

@@ -10,14 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from keepstep.protocol.cache import DATASETS, PACKAGES, Cache, Entry
-from keepstep.protocol.folder import write_text
+from keepstep.protocol.folder import MANIFEST, write_text
 from keepstep.protocol.project import ProjectFolder
 from keepstep_agent.config import Config
 from keepstep_agent.project.leases import Lease
 from keepstep_agent.storage import layout, open_store, transfer
 from keepstep_agent.storage.errors import NewerFormatError, UnsoundError
 from keepstep_agent.storage.files import list_files, open_file
-from keepstep_agent.storage.manifest import NAME, Manifest
+from keepstep_agent.storage.manifest import Manifest
 from keepstep_agent.storage.store import Store
 
 IDLE_SECONDS = 0.1
@@ -65,9 +65,9 @@ class CacheKeeper:
             folder += f"/inputs-{self._inputs_digest.read_text()}"
         lease = self._leases.setdefault(entry.name, Lease(store, folder))
         # A builder may commit and give up its lease between two of these requests.
-        content = store.read(f"{folder}/{NAME}")
+        content = store.read(f"{folder}/{MANIFEST}")
         if content is None and not entry.built.exists() and lease.acquire():
-            content = store.read(f"{folder}/{NAME}")
+            content = store.read(f"{folder}/{MANIFEST}")
             if content is None:
                 entry.turn.touch()
         if content is not None:
@@ -79,7 +79,7 @@ class CacheKeeper:
         """False if a manifest was there first."""
         files = [transfer.upload(store, f"{folder}/{self._own}", source, path) for path in list_files(source)]
         manifest = Manifest(0, 0, round(time.time(), 3), False, files, subfolder=self._own)
-        return store.create(f"{folder}/{NAME}", manifest.encode())
+        return store.create(f"{folder}/{MANIFEST}", manifest.encode())
 
     def _download(self, entry: Entry, store: Store, folder: str, content: bytes) -> None:
         self._end_turn(entry)

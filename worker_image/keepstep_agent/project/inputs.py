@@ -21,6 +21,7 @@ from keepstep_agent.config import Config
 from keepstep_agent.storage import layout, open_store, transfer
 from keepstep_agent.storage.buckets.bucket import BucketStore
 from keepstep_agent.storage.errors import FatalError, NoBucketError, ReplacedError, StoreError
+from keepstep_agent.storage.files import stays_inside
 from keepstep_agent.storage.location import Location
 from keepstep_agent.storage.store import Store, StoredObject
 
@@ -79,9 +80,7 @@ class Input:
         paths = {self.path_of(each) for each in found}
         for path in paths:
             parts = path.split("/")
-            is_odd = (
-                "\0" in path or {"", ".", ".."} & set(parts) or max(map(len, map(os.fsencode, parts))) > 255
-            )
+            is_odd = not stays_inside(path) or max(map(len, map(os.fsencode, parts))) > 255
             if is_odd or any("/".join(parts[:length]) in paths for length in range(len(parts))):
                 raise self.refusal(f"no file can have the name {path.partition('/')[2]!r} beside the others")
         return found

@@ -8,6 +8,11 @@ from typing import BinaryIO
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
+def stays_inside(path: str) -> bool:
+    """Whether a path from a store names a file within the folder that it is joined to."""
+    return not ("\0" in path or {"", ".", ".."} & set(path.split("/")))
+
+
 def list_files(folder: Path, *, changing: bool = False) -> dict[str, os.stat_result]:
     """All but the folders, at any depth, by relative path. If it is `changing`, files may go meanwhile."""
     return dict(sorted(_list(os.open(folder, _FOLDER), "", changing).items()))

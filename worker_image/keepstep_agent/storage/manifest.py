@@ -8,13 +8,12 @@ from typing import Any
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.records import Score
 from keepstep_agent.storage.errors import NewerFormatError, UnsoundError
-from keepstep_agent.storage.files import list_files
+from keepstep_agent.storage.files import list_files, stays_inside
 from keepstep_agent.storage.layout import bringer_of
 from keepstep_agent.storage.scores import parse_score
 
 # Only a manifest with shared files has format 2, so that 0.2.0 opens all others.
 FORMAT = 2
-NAME = "manifest.json"
 # The subfolder for what a script without the library wrote, which may have any names.
 MIRROR = "mirror"
 
@@ -92,7 +91,7 @@ class Manifest:
         except (ValueError, KeyError, TypeError, OverflowError) as error:
             raise UnsoundError(f"its manifest cannot be read ({error!r})") from error
         for path in (*(file.path for file in manifest.files), *filter(None, [manifest.subfolder])):
-            if "\0" in path or {"", ".", ".."} & set(path.split("/")):
+            if not stays_inside(path):
                 raise UnsoundError(f"its manifest names {path!r}, which is outside the checkpoint")
         if strays := [path for path in manifest.shared if not bringer_of(path)]:
             raise UnsoundError(f"its manifest names {min(strays)!r}, which is no shared file")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from keepstep.protocol.checkpoint_id import CheckpointId
-from keepstep_agent.storage import manifest
+from keepstep.protocol.folder import MANIFEST
 from keepstep_agent.storage.catalog import Catalog, Contents
 from keepstep_agent.storage.claims import is_fenced_off
 from keepstep_agent.storage.errors import LockedError, StoreError
@@ -60,7 +60,7 @@ def prune(store: Store, contents: Contents, keep: Retention, committed: Checkpoi
 
 
 def delete(store: Store, checkpoint: CheckpointId) -> None:
-    remove_for_certain(store, f"{checkpoint.folder}/{manifest.NAME}")
+    remove_for_certain(store, f"{checkpoint.folder}/{MANIFEST}")
     store.remove(score_path(checkpoint))
     store.remove_folder(checkpoint.folder)
 

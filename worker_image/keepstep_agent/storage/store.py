@@ -50,6 +50,9 @@ class Store(ABC):
     def remove_folder(self, folder: str) -> None:
         """With all that is in it, in any order."""
 
+    def link(self, source: str, path: str) -> None:  # noqa: B027
+        """Show an object under a second path too, if that takes no room. Keepstep never reads it there."""
+
     def abort_uploads(self, abandoned: Callable[[str], bool]) -> None:  # noqa: B027
         """Free what unfinished uploads to such paths hold, if no listing of their folder would show it.
 

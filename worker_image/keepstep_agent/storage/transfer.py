@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from keepstep.protocol.checkpoint_id import CheckpointId
-from keepstep.protocol.folder import SCORE, resumable
-from keepstep_agent.storage import manifest as manifests
+from keepstep.protocol.folder import MANIFEST, SCORE, resumable
 from keepstep_agent.storage.errors import LockedError, MissingError, StoreError, UnsoundError
 from keepstep_agent.storage.files import list_files, open_file
-from keepstep_agent.storage.manifest import File, Manifest
+from keepstep_agent.storage.manifest import MIRROR, File, Manifest
 from keepstep_agent.storage.scores import read_score
 from keepstep_agent.storage.store import CHUNK_BYTES, Store
 
@@ -27,7 +26,7 @@ Progress = Callable[[int], None]
 
 def read_manifest(store: Store, folder: str) -> Manifest | None:
     """None for an upload that was never committed."""
-    content = store.read(f"{folder}/{manifests.NAME}")
+    content = store.read(f"{folder}/{MANIFEST}")
     if content is None:
         return None
     manifest = Manifest.decode(content)
@@ -66,15 +65,17 @@ def commit(
     if existing := read_manifest(store, folder):
         return existing
     paths = list_files(source)
-    if manifests.NAME in paths:
-        raise OSError(f"{source / manifests.NAME} has the name that the manifest needs")
+    if MANIFEST in paths:
+        raise OSError(f"{source / MANIFEST} has the name that the manifest needs")
     into = f"{folder}/{subfolder}" if subfolder else folder
     shared = {each.path: each for each in share()}
     files = [shared.get(path) or upload(store, into, source, path, progress) for path in paths]
+    for each in shared.values():
+        store.link(str(each.shared), f"{into}/{each.path}")
     confirm()
     now, score = round(time.time(), 3), read_score(source, SCORE)
     manifest = Manifest(name.writer, name.step, now, resumable(source), files, score, subfolder, best_step)
-    if store.create(f"{folder}/{manifests.NAME}", manifest.encode()):
+    if store.create(f"{folder}/{MANIFEST}", manifest.encode()):
         return manifest
     if existing := read_manifest(store, folder):
         return existing
@@ -95,7 +96,7 @@ def upload_as(store: Store, target: str, source: Path, path: str, progress: Prog
             # An earlier try has stored it, in a bucket that lets nothing be replaced.
             if _sha256(store.stream(target)) != reader.finish():
                 raise
-    mtime = about.st_mtime if path.startswith(f"{manifests.MIRROR}/") else None
+    mtime = about.st_mtime if path.startswith(f"{MIRROR}/") else None
     return File(path, about.st_size, reader.digest.hexdigest(), mtime)
 
 

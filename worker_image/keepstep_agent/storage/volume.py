@@ -60,6 +60,10 @@ class VolumeStore(Store):
                 written = os.fstat(output.fileno())
             return os.path.samestat(written, target.stat())
 
+    def link(self, source: str, path: str) -> None:
+        with suppress(OSError):  # an earlier try has made it, or the file is another user's
+            os.link(self._run / source, self._run / path)
+
     def remove(self, path: str) -> None:
         with self._asking("delete", path) as target:
             target.unlink(missing_ok=True)

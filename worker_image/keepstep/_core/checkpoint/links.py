@@ -9,4 +9,4 @@ def link(source: Path, target: Path) -> None:
     try:
         os.link(source, target)
     except OSError:  # a file system without hard links
-        shutil.copy(source, target)
+        shutil.copyfile(source, target)

@@ -11,7 +11,10 @@ import pytest
 
 from keepstep._core.checkpoint import checkpointer
 from keepstep._core.checkpoint.local import publishing
+from keepstep._core.checkpoint.local.checksums import CHECKSUMS
+from keepstep._core.checkpoint.local.choosing import checkpoint_at
 from keepstep._core.checkpoint.local.integrity import require_sound
+from keepstep._core.errors import DamagedError
 from keepstep.protocol.folder import saved_checkpoints
 from tests.numpy_backend import CODEC, Arrays
 from tests.pieces import written_keys
@@ -75,11 +78,15 @@ def test_a_kept_file_that_is_damaged_is_written_again(restart, tmp_path, written
     assert written["frozen/0"] == 2
 
 
-def test_a_file_system_without_links_gives_the_same(restart, tmp_path, written, monkeypatch):
-    def refuse(*_):
-        raise OSError(errno.EPERM, "no links")
+@pytest.mark.parametrize("lacking", [["link"], ["link", "chmod"]])
+def test_a_file_system_without_links_or_modes_gives_the_same(
+    restart, tmp_path, written, monkeypatch, lacking
+):
+    def refuse(*_, **__):
+        raise OSError(errno.EPERM, "not on this file system")
 
-    monkeypatch.setattr("os.link", refuse)
+    for each in lacking:
+        monkeypatch.setattr(os, each, refuse)
     train(restart(checkpoint_every_steps=1), tmp_path, 5, lambda n, x: n == 3 and x.fill(1))
 
 
@@ -113,6 +120,18 @@ def test_stages_do_not_write_what_they_have_in_common_again(restart, tmp_path, w
             pass
     assert written["frozen/0"] == 1
     assert all(np.array_equal(CODEC.read(tmp_path / "12", each)["frozen/0"], frozen) for each in range(3))
+
+
+def test_a_folder_from_a_bucket_that_lacks_its_shared_files_says_how_to_get_them(restart, tmp_path):
+    session = restart()
+    for _ in range(2):
+        list(session.loop.steps(2, {"frozen": np.arange(300.0)}))
+    folder = saved_checkpoints(tmp_path)[-1]
+    for file in (folder / CHECKSUMS, *folder.glob("stage-0.*")):
+        file.unlink()
+    (folder / "manifest.json").touch()
+    with pytest.raises(DamagedError, match="keepstep checkpoints pull"):
+        checkpoint_at(folder, CODEC, best=False)
 
 
 def test_a_save_in_the_background_holds_no_tensor_of_the_state(restart, written, monkeypatch):

@@ -20,7 +20,7 @@ def checkpoint_at(path: Path, codec: TensorCodec, *, best: bool) -> Path | None:
         if (found := best_checkpoint(path, codec)) is None:
             raise FileNotFoundError(f"{path} holds no checkpoint with a score: the run needs an objective.")
         return found
-    if any(path.glob("stage-0.*")):
+    if any(path.glob("stage-[0-9]*.*")):
         require_sound(path, codec)
         return path
     return latest_checkpoint(path, codec)

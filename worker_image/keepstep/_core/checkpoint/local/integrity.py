@@ -8,8 +8,13 @@ from keepstep._core.checkpoint.local.checksums import Checksums
 from keepstep._core.checkpoint.local.ownership import read_score
 from keepstep._core.checkpoint.record import count_stages
 from keepstep._core.errors import DamagedError
-from keepstep.protocol.folder import SCORE
+from keepstep.protocol.folder import MANIFEST, SCORE
 from keepstep.protocol.records import Score
+
+_SHARED = (
+    "In a bucket, a checkpoint's folder lacks the files that it shares with others: fetch the whole "
+    "checkpoint with `keepstep checkpoints pull`."
+)
 
 
 def require_sound(folder: Path, codec: TensorCodec) -> None:
@@ -18,8 +23,13 @@ def require_sound(folder: Path, codec: TensorCodec) -> None:
         for path in checksums.files:
             checksums.verify(folder, path)
     stages = range(count_stages(folder))
-    for stage in stages:
-        codec.require_files(folder, stage)
+    try:
+        for stage in stages:
+            codec.require_files(folder, stage)
+    except DamagedError as error:
+        if (folder / MANIFEST).exists():
+            raise DamagedError(f"{error} {_SHARED}") from None
+        raise
     if not checksums:
         _check_records(folder)
         for stage in stages:
