@@ -3,7 +3,9 @@
 import asyncio
 import json
 import os
+import statistics
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -27,6 +29,7 @@ LONGEST_DELAY_SECONDS = 60
 WATCH_SECONDS = 20
 WATCH_CLIENT_SECONDS = 25
 PAGE_SIZE = 250
+TIMED_WRITES = 16
 
 _JSON = "application/json"
 _ONLY_METADATA = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
@@ -86,6 +89,7 @@ class Api:
     may_write: Callable[[], bool] = lambda: True
     # A delay outlasts the caller who was told it: the election, which cannot wait, must not ask sooner.
     _not_before: dict[Hashable, float] = field(default_factory=dict)
+    _put_seconds: deque[float] = field(default_factory=lambda: deque(maxlen=TIMED_WRITES))
 
     @classmethod
     async def connect(cls, answered: Callable[[], None]) -> "Api":
@@ -105,13 +109,20 @@ class Api:
         """A process that wakes from a freeze may get to a write before its timers tell it to stop."""
         return replace(self, may_write=may_write)
 
+    def write_seconds(self) -> float:
+        """What a write of a status or the Lease takes just now. No webhook for pods holds those up."""
+        return statistics.median(self._put_seconds or [0.0])
+
     async def aclose(self) -> None:
         await self._client.close()
 
     async def request(
         self, method: str, path: str, body: Json | None = None, *, accept: str = _JSON, **query: str
     ) -> Json:
+        began = time.monotonic()
         async with await self._send(method, path, body, query, accept) as response:
+            if method == "PUT":
+                self._put_seconds.append(time.monotonic() - began)
             return _parse(await response.read())
 
     async def unless_missing(self, method: str, path: str, body: Json | None = None) -> Json | None:

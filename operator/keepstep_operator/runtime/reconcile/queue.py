@@ -8,6 +8,9 @@ from functools import partial
 WORKERS = 16
 # A worker leaves a pass that takes longer to itself, so that jobs behind a slow webhook cannot hold them all.
 SLOW_PASS_SECONDS = 0.5
+# Nor is it slow before it has lasted as long as so many writes. On a busy server all are slow, and more
+# passes at once, each with a TLS handshake, would only make them slower.
+SLOW_PASS_WRITES = 10
 MOST_PASSES = 512
 SHARED_REQUESTS = 32
 SHARED_REQUESTS_PER_JOB = 7
@@ -37,7 +40,9 @@ class WorkQueue:
         self._cancel_timer(key)
         self._timers[key] = asyncio.get_running_loop().call_later(seconds, self.add, key)
 
-    async def work_off(self, handle: Callable[[str], Coroutine[None, None, None]]) -> None:
+    async def work_off(
+        self, handle: Callable[[str], Coroutine[None, None, None]], write_seconds: Callable[[], float]
+    ) -> None:
         room = asyncio.Semaphore(MOST_PASSES)
 
         def done(key: str, _: object) -> None:
@@ -45,6 +50,13 @@ class WorkQueue:
             self._taken.remove(key)
             if key in self._wanted:
                 self._ready.put_nowait(key)
+
+        async def wait_unless_slow(handling: asyncio.Task[None]) -> None:
+            began = time.monotonic()
+            while True:
+                await asyncio.wait([handling], timeout=SLOW_PASS_SECONDS)
+                if handling.done() or time.monotonic() - began > SLOW_PASS_WRITES * write_seconds():
+                    return
 
         async def work() -> None:
             while True:
@@ -55,7 +67,7 @@ class WorkQueue:
                 handling = tasks.create_task(handle(key))
                 self._taken.add(key)
                 handling.add_done_callback(partial(done, key))
-                await asyncio.wait([handling], timeout=SLOW_PASS_SECONDS)
+                await wait_unless_slow(handling)
 
         async with asyncio.TaskGroup() as tasks:
             for _ in range(WORKERS):

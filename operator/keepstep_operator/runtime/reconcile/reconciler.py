@@ -54,7 +54,7 @@ class Reconciler(ABC):
             with health.watchdog(f"The pass over the {NOUNS[self.kind]} with UID {uid}", STUCK_PASS_SECONDS):
                 await self._handle(uid)
 
-        await self._queue.work_off(handle)
+        await self._queue.work_off(handle, self._api.write_seconds)
 
     async def _handle(self, uid: str) -> None:
         errors, subject = self._errors.pop(uid, 0), self._find(uid)

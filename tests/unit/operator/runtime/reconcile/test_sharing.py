@@ -22,8 +22,8 @@ def run(scenario):
     return asyncio.run(asyncio.wait_for(scenario, 10))
 
 
-async def work_until(queue, handle, done):
-    working = asyncio.create_task(queue.work_off(handle))
+async def work_until(queue, handle, done, write_seconds=lambda: 0):
+    working = asyncio.create_task(queue.work_off(handle, write_seconds))
     await done.wait()
     working.cancel()
 
@@ -55,6 +55,24 @@ def test_passes_that_hang_do_not_use_up_the_workers():
     for key in [*range(WORKERS), "sound"]:
         queue.add(key)
     run(work_until(queue, handle, done))
+
+
+def test_no_more_passes_begin_for_as_long_as_the_server_is_slow_for_all(monkeypatch):
+    monkeypatch.setattr("keepstep_operator.runtime.reconcile.queue.SLOW_PASS_SECONDS", 0)
+    queue, done, begun, seen = WorkQueue(), asyncio.Event(), [], []
+
+    async def handle(key):
+        begun.append(key)
+        done.set() if key == "sound" else await asyncio.Future()
+
+    def write_seconds():
+        seen.append(len(begun))
+        return 60 * (len(seen) <= 5 * WORKERS)
+
+    for key in [*range(WORKERS), "sound"]:
+        queue.add(key)
+    run(work_until(queue, handle, done, write_seconds))
+    assert seen[5 * WORKERS] == WORKERS
 
 
 def test_a_job_may_send_a_request_while_others_hold_the_whole_budget():
