@@ -1,6 +1,8 @@
 """What a run holds besides checkpoints and models: its script's outputs, and the code that made it."""
 
+import posixpath
 import re
+import shutil
 import tarfile
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +13,7 @@ from pathlib import Path
 from keepstep.protocol.names import EVALUATOR
 from keepstep.protocol.project import ARCHIVE, OUTPUTS
 from keepstep_agent.storage import layout, open_store
-from keepstep_agent.storage.errors import MissingError
+from keepstep_agent.storage.errors import MissingError, UnsoundError
 from keepstep_agent.storage.files import stays_inside
 from keepstep_agent.storage.snapshots import save_snapshot
 from keepstep_agent.storage.store import StoredObject
@@ -101,5 +103,19 @@ def _pull_code(results: Results, target: Path) -> None:
                 break
         else:
             raise KeepstepError(f"The code of {results.store.url} is not in the store.")
-        with tarfile.open(folder.with_name(ARCHIVE)) as archive:
-            archive.extractall(folder, filter="data")
+        _unpack(folder.with_name(ARCHIVE), folder)
+
+
+def _unpack(file: Path, folder: Path) -> None:
+    """Only what `keepstep run` packs. The Python of Debian 12, for one, lacks tarfile's own filters."""
+    with tarfile.open(file) as archive:
+        for member in archive:
+            name = posixpath.normpath(member.name)
+            if not (member.isfile() or member.isdir()) or not (name == "." or stays_inside(name)):
+                raise UnsoundError(f"{member.name!r} is no file or folder within it")
+            path = folder / name
+            (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
+            if source := archive.extractfile(member):
+                path.touch(0o777 if member.mode & 0o100 else 0o666)
+                with path.open("wb") as output:
+                    shutil.copyfileobj(source, output)
