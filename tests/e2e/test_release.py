@@ -1,8 +1,6 @@
 """A job that 0.2.0 started keeps that release's agent and library, and today's operator carries it on."""
 
-import io
 import subprocess
-import tarfile
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -29,8 +27,7 @@ def released(folder):
     )
     if archive.returncode:
         pytest.skip("needs the repository's history")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     original = assets.path
     with operators.reinstalled_afterwards(), pytest.MonkeyPatch.context() as patch:
         patch.setattr(assets, "path", lambda name: folder / name if name in PACKAGES else original(name))

@@ -66,6 +66,19 @@ def test_stops_kills_and_other_sizes_in_both_stages_change_no_bit(train, calm, t
     assert record_in(tmp_path)["inexact"] is None
 
 
+@quick_in_torch
+@pytest.mark.parametrize(
+    ("place", "cue", "step"), [("stop", (0, signal.SIGTERM, 2), "3"), ("save_if_due", None, "5")]
+)
+def test_no_step_is_lost_with_a_leader_that_dies_right_after_a_steps_last_sum(
+    tmp_path, framework, place, cue, step
+):
+    ended = run_workers(
+        "dies_after_a_step.py", tmp_path, 2, cue=cue, framework=framework, epochs=1, place=place
+    )
+    assert [each.name for each in saved_checkpoints(tmp_path)][-1:] == [step], ended.output
+
+
 @pytest.mark.slow
 def test_the_export_the_latest_and_the_best_checkpoint_load(calm, framework):
     folder = calm()[1]

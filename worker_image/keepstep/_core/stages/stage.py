@@ -2,7 +2,8 @@
 
 import contextlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, NoReturn
@@ -164,7 +165,8 @@ class Stage(Generic[B]):
         if len({vote // CHECKSUM for vote in votes}) > 1:
             self._exactness.doubt(DRIFTED.format(step=self.run_step))
         if any(vote % CHECKSUM >= HAS_DOUBT for vote in votes):
-            self._exactness.agree()
+            with self._rescuing(self.snapshot):
+                self._exactness.agree()
         # A worker's first process votes for its followers, and so comes before them as a saver.
         each = self._backend.collective.processes
         if self.must_stop([votes[rank - rank % each] % HAS_TOLD_RANK for rank in range(len(votes))]):
@@ -184,7 +186,8 @@ class Stage(Generic[B]):
         backup, message = self._backup_for(saver), f"Stopped at step {self.run_step}"
         if snapshot is not None and checkpointer.writes:
             if saver or backup:
-                checkpointer.share_history()
+                with self._rescuing(lambda: snapshot, is_live=is_live and may_stay):
+                    checkpointer.share_history()
             if self._rank == backup:
                 self._regrouping.mark_as_backup()
             if self._rank in (saver, backup):
@@ -222,11 +225,14 @@ class Stage(Generic[B]):
     def save_if_due(self) -> None:
         checkpointer = self._checkpointer
         due = checkpointer.is_due() or not self.has_work_left
-        if not self.has_work_left and self._alignment.has_drifted():
-            self._exactness.agree(DRIFTED.format(step=self.run_step))
+        if not self.has_work_left:
+            with self._rescuing(self.snapshot):
+                if self._alignment.has_drifted():
+                    self._exactness.agree(DRIFTED.format(step=self.run_step))
         saver, self._saver_on_notice = self._saver_on_notice, None
         if saver and checkpointer.writes:
-            checkpointer.share_history()
+            with self._rescuing(self.snapshot):
+                checkpointer.share_history()
         # If the stop follows in the next step, this save would only hold that one's up.
         on_notice = self._rank == saver and not self._shutdown.was_asked_to_stop()
         if on_notice or (self._rank == 0 and due):
@@ -249,6 +255,12 @@ class Stage(Generic[B]):
             all_hold_the_state=self.all_hold_the_state,
             may_share_history=may_share_history,
         )
+
+    def _rescuing(
+        self, snapshot: Callable[[], Snapshot], *, is_live: bool = True
+    ) -> AbstractContextManager[None]:
+        """At a step boundary. A peer may have died right after its part of the step's last sum."""
+        return self.rescue(may_share_history=False).by(snapshot, is_live=is_live)
 
     def finish(self) -> None:
         self.is_open, self.or_alone = False, never_alone
