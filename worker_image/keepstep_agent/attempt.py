@@ -22,7 +22,8 @@ QUICK_POLLING_SECONDS = 60
 class Attempt:
     def __init__(self, config: Config, folder: AttemptFolder, earlier: "Attempt | None" = None) -> None:
         self._config, self._folder, self.status = config, folder, Status(folder)
-        self._earlier, self._has_begun = earlier if earlier and earlier._leave() else None, False
+        self._earlier = earlier if earlier and earlier._leave() else None
+        self._has_begun = False
         self._waited_for_since: float | None = None
         self._has_removed_earlier = False
 
@@ -30,10 +31,8 @@ class Attempt:
     def current(cls, config: Config) -> "Attempt":
         """An agent that crashed carries on with the attempt that the pod has come to, and its backlog."""
         folder, told = AttemptFolder.from_environment(), read_assignment()
-        folder, earlier = (
-            AttemptFolder(folder.pod_dir, max(folder.attempt, told.attempt if told else 0)),
-            None,
-        )
+        folder = AttemptFolder(folder.pod_dir, max(folder.attempt, told.attempt if told else 0))
+        earlier = None
         for each in folder.earlier():
             earlier = cls(config, each, earlier)
         return cls(config, folder, earlier)
