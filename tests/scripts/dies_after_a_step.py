@@ -8,12 +8,15 @@ from pathlib import Path
 from keepstep._core.stages.stage import Stage
 
 PLACE = os.environ["KEEPSTEP_PARAM_PLACE"]
+METHOD = getattr(Stage, PLACE)
 
 
-def dying(stage, *arguments, method=getattr(Stage, PLACE)):  # noqa: B008
+def dying(stage, *arguments):
     if stage._rank == 0 and (PLACE == "stop" or not stage.has_work_left):
         os.kill(os.getpid(), signal.SIGKILL)
-    method(stage, *arguments)
+    METHOD(stage, *arguments)
+    if stage._rank == 0 and PLACE == "stop_if_voted" and stage.run_step == 4:
+        stage._exactness.doubt("Only the leader knows.")
 
 
 setattr(Stage, PLACE, dying)

@@ -45,7 +45,8 @@ class Attempt:
             earlier.begin()
         self.status.record_error(None)
         self._has_begun = True
-        for task in (*self._sync_tasks(earlier and earlier.status), Watchdog(self._config, self.status).look):
+        tasks = self._sync_tasks(earlier.status if earlier else None)
+        for task in (*tasks, Watchdog(self._config, self.status).look):
             threading.Thread(target=self.status.repeat, args=[task], daemon=True).start()
 
     def follow_assignment(self) -> "Attempt":

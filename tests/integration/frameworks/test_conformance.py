@@ -68,7 +68,8 @@ def test_stops_kills_and_other_sizes_in_both_stages_change_no_bit(train, calm, t
 
 @quick_in_torch
 @pytest.mark.parametrize(
-    ("place", "cue", "step"), [("stop", (0, signal.SIGTERM, 2), "3"), ("save_if_due", None, "5")]
+    ("place", "cue", "step"),
+    [("stop", (0, signal.SIGTERM, 2), "3"), ("save_if_due", None, "5"), ("stop_if_voted", None, "5")],
 )
 def test_no_step_is_lost_with_a_leader_that_dies_right_after_a_steps_last_sum(
     tmp_path, framework, place, cue, step
@@ -77,6 +78,8 @@ def test_no_step_is_lost_with_a_leader_that_dies_right_after_a_steps_last_sum(
         "dies_after_a_step.py", tmp_path, 2, cue=cue, framework=framework, epochs=1, place=place
     )
     assert [each.name for each in saved_checkpoints(tmp_path)][-1:] == [step], ended.output
+    # There it has voted that it has a doubt, and not said which.
+    assert bool(record_in(tmp_path)["inexact"]) == (place == "stop_if_voted")
 
 
 @pytest.mark.slow

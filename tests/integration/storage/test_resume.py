@@ -194,6 +194,14 @@ def test_an_attempt_that_is_ahead_of_the_store_admits_only_what_led_up_to_it(run
         check_claim(run.store, CheckpointId(1, 20), "uid")
 
 
+def test_a_late_upload_is_not_committed_once_the_next_writer_may_have_pruned_its_files(run):
+    run.resume(1)
+    offering(run, 2, Offer(CheckpointId(1, 20)))
+    run.commit(2, 30)
+    with pytest.raises(FatalError, match="Attempt 2 has taken over"):
+        check_claim(run.store, CheckpointId(1, 19), "uid")
+
+
 def test_an_offer_is_not_taken_if_the_store_would_give_another_resume_point(run):
     run.resume(1)
     run.commit(1, 30)

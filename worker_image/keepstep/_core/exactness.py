@@ -17,6 +17,8 @@ from keepstep._core.settings import Options
 # Raised by a release that packs the all-reduce otherwise. A sum of two is the same in any order.
 _SUMS, _PACKING = "order of sums", 2
 
+_UNTOLD = "A worker had found a reason to doubt it, and was lost before it told which."
+
 
 class Exactness:
     def __init__(
@@ -55,11 +57,15 @@ class Exactness:
             if self._collective.size == 1:
                 self.agree()
 
+    def expect_doubt(self) -> None:
+        """A peer has one, and may be lost before it has told which."""
+        self._run.inexact = self._run.inexact or _UNTOLD
+
     def agree(self, doubt: str | None = None) -> None:
         """All workers call it together, and the first one's doubt becomes everyone's."""
         run = self._run
         reasons = self._collective.exchange((run.inexact or doubt or "").encode())
-        run.inexact = next(filter(None, reasons), b"").decode() or None
+        run.inexact = min((each.decode() for each in reasons if each), key=_UNTOLD.__eq__, default=None)
         self._progress.update(inexact=run.inexact or "")
         if self.has_news:
             self._notes.say(f"The result may differ from an uninterrupted run's. {run.inexact}")

@@ -165,6 +165,7 @@ class Epochs:
         record.epoch_ends = record.stopped or last
         self._progress.record_metrics(logs)
         stage.count_steps(len(batches), sum(batch.own for batch in batches), logs)
+        stage.note_doubts(votes)
         if record.epoch_ends or any(record.step % each == 0 for each in intervals):
             record.pending_logs = logs
         if self._has_bar:

@@ -45,8 +45,8 @@ class Backlog:
         is_done, now = not earlier.has_work_left, earlier.now
         if now.fatal:
             raise FatalError(str(now.error), now.refusal or Refusal.CANNOT_RESUME)
-        if history := now.outputs.get(Output.HISTORY):
-            status.record_output(Output.HISTORY, history)
+        for kind in now.outputs.keys() & {Output.HISTORY, Output.MODEL}:
+            status.record_output(kind, now.outputs[kind])
         status.update(**{name: getattr(now, name) for name in _OF_COMMITS}, backlog=not is_done)
         if is_done:
             earlier.is_over, self._earlier = True, None

@@ -37,7 +37,7 @@ class Committer:
         try:
             self._commit(source)
         except SupersededError:
-            if not self._status.is_left_behind:
+            if not self._status.has_successor:
                 raise
             logger.info("Step %s is not stored, since the next attempt has begun from another.", source.name)
 

@@ -68,9 +68,8 @@ class TrainerSync:
         self._exchange_parts(is_last=is_last_round)
         if is_last_round and status.now.pending:
             self._outputs.store_events(now=True)
-            # Or the script is writing them again.
-            if not status.is_left_behind:
-                self._files.store(status.now.writer, str(status.now.rank), is_last=True)
+            # In a later attempt the script may be writing them again.
+            self._files.store(status.now.writer, str(status.now.rank), is_last=not status.is_left_behind)
             self._outputs.store_log()
             status.record_error(None)
             self._outputs.offer_log(seconds=0 if status.has_successor else LOG_SECONDS)

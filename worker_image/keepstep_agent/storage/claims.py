@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from keepstep.protocol.checkpoint_id import CheckpointId
+from keepstep.protocol.folder import MANIFEST
 from keepstep.protocol.records import Refusal
+from keepstep_agent.storage.catalog import list_checkpoints
 from keepstep_agent.storage.errors import FatalError, StoreError, SupersededError
 from keepstep_agent.storage.layout import WRITERS
 from keepstep_agent.storage.store import Store
@@ -90,12 +92,17 @@ def make_claim(store: Store, claim: Claim) -> bool:
 
 
 def check_claim(store: Store, checkpoint: CheckpointId, job_uid: str) -> None:
-    """Raises if the run has a newer writer, unless that one awaits this checkpoint."""
+    """Raises if the run has a newer writer, unless that one awaits this checkpoint, and has pruned nothing."""
     for newer in _read(store, [each for each in _numbers(store, "json") if each > checkpoint.writer]):
         if newer.job_uid != job_uid:
             raise _taken_over(store, newer)
-        if not newer.awaits(checkpoint):
+        if not newer.awaits(checkpoint) or _has_committed(store, newer.writer):
             raise SupersededError(f"Attempt {newer.attempt} has taken over from this attempt.")
+
+
+def _has_committed(store: Store, writer: int) -> bool:
+    own = (each for each in list_checkpoints(store) if each.writer == writer)
+    return any(store.read(f"{each.folder}/{MANIFEST}") is not None for each in own)
 
 
 def _taken_over(store: Store, by: Claim) -> FatalError:

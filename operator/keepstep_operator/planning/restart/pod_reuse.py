@@ -157,12 +157,14 @@ def unsettled(status: Status, observed: Observed) -> list[Pod]:
 def _leader_offers_the_latest(status: Status, pods: Sequence[Pod], observed: Observed) -> bool:
     """An elastic attempt can begin from its leader's own copy, and that is uploaded meanwhile.
 
-    After a fault it waits all the same, to hear where the log is stored.
+    After a fault it waits all the same, to hear where the log is stored. A leader that cannot reach the
+    store could claim nothing, and is replaced if that lasts.
     """
     if not (pods and pods[0].default_shards and status.attempts[-2].cause in FREE):
         return False
-    steps = [observed.live_reports.get(pod.uid, Report()).offered_step or 0 for pod in pods]
-    return steps[0] == max(steps) > 0
+    reports = [observed.live_reports.get(pod.uid, Report()) for pod in pods]
+    steps = [each.offered_step or 0 for each in reports]
+    return steps[0] == max(steps) > 0 and not reports[0].storage_error
 
 
 def _stop_for(successor: int, job: TrainingJob, pod: Pod) -> Assignment:

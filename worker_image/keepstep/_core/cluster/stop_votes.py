@@ -30,6 +30,10 @@ HAS_DOUBT = 8
 CHECKSUM = 16
 
 
+def has_doubt(votes: Sequence[float]) -> bool:
+    return any(vote % CHECKSUM >= HAS_DOUBT for vote in votes)
+
+
 def savers_among(votes: Sequence[float]) -> list[int]:
     """The workers whose pods stay, since their uploads race no grace period."""
     return [rank for rank, vote in enumerate(votes) if vote in (Vote.GO_ON, Vote.STOP)]

@@ -140,6 +140,7 @@ class Loop:
         stage.record.done += 1
         examples = min(batch.own * self._backend.collective.processes, batch.whole) if batch else 0
         stage.count_steps(1, examples, self._history.latest())
+        stage.note_doubts(votes)
         if stage.record.step & (stage.record.step - 1) == 0:  # ever more rarely
             self._history.objective.check(is_due=False)
         rescue.regroup_if_alone(stage.snapshot)

@@ -13,7 +13,7 @@ from keepstep._core.checkpoint.checkpointer import Checkpointer
 from keepstep._core.checkpoint.codec import Snapshot
 from keepstep._core.checkpoint.record import RunRecord, StageRecord
 from keepstep._core.cluster.shutdown import Shutdown
-from keepstep._core.cluster.stop_votes import CHECKSUM, HAS_DOUBT, HAS_TOLD_RANK, must_stop
+from keepstep._core.cluster.stop_votes import CHECKSUM, HAS_DOUBT, HAS_TOLD_RANK, has_doubt, must_stop
 from keepstep._core.data.cursor import Cursor
 from keepstep._core.data.source import DIFFERS, Batch, Key
 from keepstep._core.errors import RegroupedError, RestoreError
@@ -161,10 +161,15 @@ class Stage(Generic[B]):
             self._saver_on_notice = handover.saver if self.all_hold_the_state else 0
         return must_stop(votes, only_leader_can_save=not self.all_hold_the_state)
 
-    def stop_if_voted(self, votes: Sequence[float]) -> None:
+    def note_doubts(self, votes: Sequence[float]) -> None:
+        """With a step's votes, before anything can rescue that step."""
         if len({vote // CHECKSUM for vote in votes}) > 1:
             self._exactness.doubt(DRIFTED.format(step=self.run_step))
-        if any(vote % CHECKSUM >= HAS_DOUBT for vote in votes):
+        if has_doubt(votes):
+            self._exactness.expect_doubt()
+
+    def stop_if_voted(self, votes: Sequence[float]) -> None:
+        if has_doubt(votes):
             with self._rescuing(self.snapshot):
                 self._exactness.agree()
         # A worker's first process votes for its followers, and so comes before them as a saver.
@@ -228,7 +233,8 @@ class Stage(Generic[B]):
         if not self.has_work_left:
             with self._rescuing(self.snapshot):
                 if self._alignment.has_drifted():
-                    self._exactness.agree(DRIFTED.format(step=self.run_step))
+                    self._exactness.doubt(DRIFTED.format(step=self.run_step))
+                    self._exactness.agree()
         saver, self._saver_on_notice = self._saver_on_notice, None
         if saver and checkpointer.writes:
             with self._rescuing(self.snapshot):

@@ -74,6 +74,21 @@ def test_it_does_not_wait_for_an_upload_if_its_next_leader_has_the_latest_save(o
     assert (world.members == [1, 2, 3]) == starts
 
 
+def test_it_does_not_begin_under_a_leader_that_cannot_reach_the_store():
+    world = full()
+    world.remove(world.pod(0))
+    world.step()
+    world.says(
+        *world.status.kept_pods,
+        **PEER_LOST,
+        successor=2,
+        stored=False,
+        offered_step=7,
+        storage_error="No route",
+    )
+    assert world.members is None
+
+
 def test_it_waits_for_the_upload_of_a_pod_that_leaves():
     world = full()
     leaving = world.pod(0)
