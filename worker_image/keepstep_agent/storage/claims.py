@@ -92,7 +92,7 @@ def make_claim(store: Store, claim: Claim) -> bool:
 
 
 def check_claim(store: Store, checkpoint: CheckpointId, job_uid: str) -> None:
-    """Raises if the run has a newer writer, unless that one awaits this checkpoint, and has pruned nothing."""
+    """Raises if the run has a newer writer, unless that awaits this checkpoint and has pruned nothing."""
     for newer in _read(store, [each for each in _numbers(store, "json") if each > checkpoint.writer]):
         if newer.job_uid != job_uid:
             raise _taken_over(store, newer)
