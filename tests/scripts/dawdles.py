@@ -39,7 +39,7 @@ def reach(place, *, leader_only=False):
 
 class Model(keras.Sequential):
     def train_step(self, data):
-        reach("tracing")
+        reach("tracing" if run._session.stages.current else "a trace before the stage")
         return super().train_step(data)
 
     def test_step(self, data):
