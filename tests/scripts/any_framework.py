@@ -58,6 +58,13 @@ def reach_only_the_last_peer(mesh, outgoing, incoming, transfer=Mesh._transfer):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def wait_in(place):
+    pod = Path(os.environ.get("KEEPSTEP_POD_DIR", "/none/none"))
+    while (pod.parent / f"wait in {place}").exists():
+        (pod / f"is in {place}").touch()
+        time.sleep(0.05)
+
+
 def has_enough(step):
     """The file names a step that is yet to come, so that all workers find the same."""
     time.sleep(0.2 * (given["enough"] != "/none"))  # the test's other processes need the cores
@@ -77,6 +84,7 @@ trainer = module.Trainer(run, int(given["width"]), float(given["rate"]))
 state, first = trainer.state, None
 state["history"] = history = {"loss": []}
 for stage in range(int(given["stages"])):
+    wait_in(f"the code before stage {stage}")
     if stage:
         trainer.scale_weights(0.5)
     for step, batch in run.steps(
@@ -104,6 +112,9 @@ for stage in range(int(given["stages"])):
             if has_enough(step):
                 break
 run.export(trainer.model)
+wait_in("the code after the export")
+if given.get("raises"):
+    raise ValueError("a mistake in the last lines")
 
 result = {"weights": digest(trainer.weights()), "state": digest(trainer.moments()), "history": history}
 print("RESULT", json.dumps(result))

@@ -12,11 +12,15 @@ from keras import layers, ops
 
 import keepstep
 from keepstep._core import machine
+from keepstep.protocol.folder import write_text
 
 POD = Path(folder) if (folder := os.environ.get("KEEPSTEP_POD_DIR")) else None
 if POD and (proc := POD.parent / f"proc of {os.environ['KEEPSTEP_INDEX']}").exists():
     machine.PROC = proc
 run = keepstep.init(seed=1, shards=None if POD else 4)
+if POD:
+    with (POD / "starts").open("a") as starts:
+        starts.write(".")
 # The last batch has three examples, so one shard is empty. A label is its example's number.
 EXAMPLES, BATCH, LAST_BATCH = 35, 16, 2
 x = np.random.default_rng(0).normal(size=(EXAMPLES, 5)).astype("float32")
@@ -25,7 +29,7 @@ y = np.arange(EXAMPLES, dtype="float32")[:, None]
 
 def wait_in(place):
     while POD and (POD.parent / f"wait in {place}").exists():
-        (POD / f"is in {place}").touch()
+        write_text(POD / f"is in {place}", str(run._session.backend.collective.size))
         time.sleep(0.05)
 
 
@@ -43,7 +47,10 @@ class SeenOnce(keras.Metric):
 
 class Waits(keras.callbacks.Callback):
     def __init__(self, stage):
-        self.stage = stage
+        self.stage, self.epoch = stage, "no epoch"
+
+    def on_train_begin(self, logs=None):
+        wait_in(f"the preparation of stage {self.stage}")
 
     def on_epoch_begin(self, epoch, logs=None):
         self.epoch = f"epoch {epoch} of stage {self.stage}"
@@ -67,14 +74,18 @@ normalization = layers.BatchNormalization(synchronized=True)
 base = keras.Sequential([keras.Input((5,)), layers.Dense(8, "relu"), normalization])
 model = keras.Sequential([keras.Input((5,)), base, layers.Dropout(0.2), layers.Dense(1)])
 base.trainable = False
+wait_in("the code before the stages")
+run.log({"before": 1})
 head = train(1, 0.1, keras.callbacks.ReduceLROnPlateau(patience=1, min_delta=1e9))
+run.log({"between": 1})
 wait_in("the code between the stages")
-between = run.evaluate(model, x, y, verbose=0)
+between = run.evaluate(model, x, y, batch_size=BATCH, callbacks=[Waits(None)], verbose=0)
 base.trainable = True
 history = train(2, keras.optimizers.schedules.CosineDecay(0.01, 12))
 wait_in("the code after the stages")
 state = b"".join(each.numpy().tobytes() for each in (*model.weights, *model.optimizer.variables))
 result = {"state": hashlib.sha256(state).hexdigest(), "head": head, "between": between, "history": history}
+result["logged"] = run._session.stages.record.history
 print("RESULT", json.dumps(result))
 if POD:
     (POD / "result").write_text(json.dumps(result))

@@ -235,7 +235,7 @@ class Run:
             profile=profile,
             export=export,
         )
-        with self._exiting_if_peer_lost():
+        with self._exiting_if_peer_lost(), self._session.between_stages.call():
             return trainer.fit(model, arguments)
 
     def evaluate(
@@ -262,7 +262,7 @@ class Run:
 
         from keepstep._backends.tensorflow.data.choosing import Data
 
-        with self._exiting_if_peer_lost():
+        with self._exiting_if_peer_lost(), self._session.between_stages.call():
             return evaluator.evaluate(
                 model,
                 Data(x, y, sample_weight),
@@ -297,7 +297,8 @@ class Run:
             score: Returns the metrics of the current state. Only an evaluator calls it, for each checkpoint.
             profile: The run's steps to trace for TensorBoard's profiler.
         """
-        return self._session.loop.steps(count, state, data, batch_size, score, profile)
+        with self._session.between_stages.call():
+            return self._session.loop.steps(count, state, data, batch_size, score, profile)
 
     def backward(
         self, loss_of: Callable[[Any], Any], batch: Any, *, scaler: Any = None, has_aux: bool = False
@@ -337,7 +338,8 @@ class Run:
 
     def log(self, metrics: Mapping[str, Any]) -> None:
         """Record numbers for the current step. The leader's go into status, the history and TensorBoard."""
-        self._session.stages.log(metrics)
+        with self._session.between_stages.lock:
+            self._session.stages.log(metrics)
 
     def export(self, model: Any, *, input_signature: Any = None) -> None:
         """Store the model as the run's result. Every worker calls it.
@@ -348,7 +350,7 @@ class Run:
             input_signature: The `tf.TensorSpec`s of a Keras model's inputs, if it declares none.
         """
         session, batch_spec = self._session, None if input_signature is None else (input_signature,)
-        with self._exiting_if_peer_lost(), session.progress.during(Phase.SAVING):
+        with self._exiting_if_peer_lost(), session.between_stages.lock, session.progress.during(Phase.SAVING):
             if self._keras_api or batch_spec:
                 self._keras.exporter.export(model, batch_spec, required=True)
             else:
@@ -386,6 +388,7 @@ class Run:
             )
 
     def _identity(self, name: str) -> int:
-        stage = self._session.stages.current
-        is_in_stage = self._session.loop.is_in_body or bool(stage and stage.is_open)
-        return self._session.regrouping.answer(name, is_in_stage=is_in_stage)
+        with self._session.between_stages.lock:
+            stage = self._session.stages.current
+            is_in_stage = self._session.loop.is_in_body or bool(stage and stage.is_open)
+            return self._session.regrouping.answer(name, is_in_stage=is_in_stage)

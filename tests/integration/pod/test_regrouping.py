@@ -66,6 +66,22 @@ def test_a_survivor_keeps_its_process_and_its_steps_wherever_a_peer_dies(new_job
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("new_job")
+@pytest.mark.parametrize("data", ["dataset", "uneven", "generator"])
+def test_a_survivor_takes_the_first_step_alone_if_a_peer_dies_before_it(new_pod, tmp_path, data):
+    job = Job(new_pod, tmp_path, by="hooks", data=data)
+    (job.add(0, joins=False).path / "die").write_text("an epoch's first step")
+    job.add(1, joins=False)
+    job.assign(0, 1)
+    survivor = job.process_of(1)
+    job.kill_in("an epoch's first step", 0)
+    job.start(1)
+    assert (job.process_of(1), job.report(1).resumed_step) == (survivor, 1)
+    results, calm = job.finish()
+    assert results == calm
+
+
+@pytest.mark.slow
 def test_survivors_that_a_loss_has_left_a_step_apart_go_on_from_the_later_step(new_job):
     job = new_job(3, by="hooks", before="logs")
     before = job.process_of(1), job.process_of(2)

@@ -4,12 +4,12 @@
 
 import pytest
 
-from tests.integration.pod.job import ELASTIC, new_job  # noqa: F401
+from tests.integration.pod.job import ELASTIC, Job, new_job  # noqa: F401
 from tests.isolation import isolated  # noqa: F401
 
 pytestmark = pytest.mark.slow
 
-BETWEEN, AFTER = "the code between the stages", "the code after the stages"
+BEFORE, BETWEEN, AFTER = (f"the code {where} the stages" for where in ("before", "between", "after"))
 PLACES = [
     "batch 1 of epoch 1 of stage 1",
     "the validation of epoch 3 of stage 1",
@@ -21,11 +21,15 @@ PLACES = [
 
 
 @pytest.fixture
-def waiting_job(new_job, tmp_path):
+def waiting_job(new_job, new_pod, tmp_path):
     def make(workers, *places):
         for place in places:
             (tmp_path / f"wait in {place}").touch()
-        return new_job(workers, script="fine_tunes.py")
+        job = Job(new_pod, tmp_path, "fine_tunes.py")
+        for index in range(workers):
+            job.add(index, joins=False)
+        job.assign(*range(workers))
+        return job
 
     return make
 
@@ -52,6 +56,10 @@ def stop_in(job, place, *members):
     job.assign(*members)
 
 
+def starts_of(job, index):
+    return len((job.pods[index].path / "starts").read_text())
+
+
 def ends_as_a_calm_run(job):
     job.until(job.members[0], lambda report: report.step)
     results, calm = job.finish()
@@ -73,6 +81,7 @@ def test_a_resize_at_any_place_moves_nothing(waiting_job, first):
             job.until(newcomer, lambda report: report.ready)
             stop_in(job, place, *job.members, newcomer)
     ends_as_a_calm_run(job)
+    assert {starts_of(job, each) for each in job.pods} == {1}
 
 
 def test_the_leader_dies_between_two_stages_and_the_next_one_after_the_last(waiting_job):
@@ -84,6 +93,45 @@ def test_the_leader_dies_between_two_stages_and_the_next_one_after_the_last(wait
         stop_in(job, place, *job.members)
     ends_as_a_calm_run(job)
     assert job.report(2).resumed_step == 24
+    assert starts_of(job, 2) == 1
+
+
+@pytest.mark.parametrize(
+    "places",
+    [
+        (BEFORE, "the preparation of stage 1", "batch 0 of epoch 0 of stage 1"),
+        ("the validation of no epoch", "the preparation of stage 2", "batch 0 of epoch 0 of stage 2"),
+        (BETWEEN, "the last batch of epoch 3 of stage 2"),
+    ],
+    ids=["first stage", "second stage", "ends of stages"],
+)
+def test_a_survivor_that_finds_its_leader_gone_outside_the_steps_keeps_its_process(waiting_job, places):
+    job = waiting_job(len(places) + 1, *places)
+    for place in places:
+        reach(job, place)
+        job.until(job.members[0], lambda report: report.stored)
+        job.kill(job.members[0])
+        go_on(job, place)
+        for each in job.members:
+            job.until(each, lambda report: report.outcome == "PeerLost")
+        job.assign(*job.members)
+    ends_as_a_calm_run(job)
+    assert starts_of(job, job.members[0]) == 1
+
+
+def test_survivors_regroup_twice_while_their_script_is_busy_and_then_evaluate_together(waiting_job):
+    job = waiting_job(3, BETWEEN, evaluation := "the validation of no epoch")
+    reach(job, BETWEEN)
+    for members in ((1, 0, 2), (2, 1)):
+        job.assign(*members)
+        for each in members:
+            job.until(each, lambda report: (report.activity, report.resumed_step) == ("Idle", 12))
+    go_on(job, BETWEEN)
+    reach(job, evaluation)
+    assert [(job.pods[each].path / f"is in {evaluation}").read_text() for each in (2, 1)] == ["2", "2"]
+    go_on(job, evaluation)
+    ends_as_a_calm_run(job)
+    assert (starts_of(job, 1), starts_of(job, 2)) == (1, 1)
 
 
 def test_after_a_full_stop_only_the_leader_downloads_the_checkpoint(waiting_job):

@@ -31,7 +31,7 @@ class CalledOffError(Exception):
 
 
 class RegroupedError(Exception):
-    """Unwinds a step. The stage is open again, in another attempt and with other peers."""
+    """Unwinds a step. The stage is open again, with other peers or with none."""
 
 
 class RestoreError(Exception):

@@ -36,8 +36,6 @@ def start(options: Options, backend_class: type[Backend[B]]) -> Session[B]:
     settings = Settings.from_environment(options)
     membership = settings.membership
     pod = None if membership.is_newcomer else settings.pod
-    if about_waiting and settings.shards and options.checkpoints and not membership.is_evaluator:
-        about_waiting["can_regroup"] = True
     file = pod.progress if pod and not membership.process else None
     repeated = file is not None and file.exists()
     progress = ProgressReporter(file, **about_waiting)
@@ -66,9 +64,18 @@ def start(options: Options, backend_class: type[Backend[B]]) -> Session[B]:
     backend = backend_class.join(settings, progress, shutdown)
     session = Session(settings, backend, progress, shutdown, followers)
     atexit.register(_at_exit, session)
-    watch_exit(partial(progress.announce, Activity.RAISED))
+    watch_exit(partial(_announce_failure, session))
     _on_uncaught(partial(_exit_if_peer_lost, session))
+    _on_uncaught(lambda _: session.between_stages.close())
+    if about_waiting and settings.shards and options.checkpoints and not membership.is_evaluator:
+        progress.update(can_regroup=True)
+        session.between_stages.watch()
     return session
+
+
+def _announce_failure(session: Session[Any]) -> None:
+    session.between_stages.close()
+    session.progress.announce(Activity.RAISED)
 
 
 @contextlib.contextmanager
@@ -109,6 +116,8 @@ def _at_exit(session: Session[Any]) -> None:
     if session.progress.current.activity != Activity.RAISED:
         try:
             background.raise_failure()
+            with session.between_stages.call():
+                session.between_stages.close()
             session.stages.end()
         except Exception as error:
             _exit_if_peer_lost(session, error)

@@ -18,6 +18,7 @@ from keepstep._core.resuming.restorer import Restorer
 from keepstep._core.resuming.resume_point import ResumePoint, new_record
 from keepstep._core.resuming.warm_start import WarmStart
 from keepstep._core.settings import Settings
+from keepstep._core.stages.between_stages import BetweenStages
 from keepstep._core.stages.loop import Loop
 from keepstep._core.stages.regrouping import Regrouping
 from keepstep._core.stages.scoring import Scorer
@@ -91,10 +92,12 @@ class Session(Generic[B]):
             progress,
         )
         self.scorer = Scorer(self.stages, backend, directory, restorer, history, progress, notes)
-        self.loop = Loop(self.stages, self.scorer, backend, history, notes)
+        self.between_stages = BetweenStages(self.stages, collective, shutdown)
+        collective.may_go_on_alone = lambda: progress.can_regroup and self.stages.is_between
+        self.loop = Loop(self.stages, self.between_stages, self.scorer, backend, history, notes)
         backend.seed(record.seed)
 
-    def _resume_in_group(self, is_live: bool) -> bool:
+    def _resume_in_group(self, is_live: bool, place: int | None) -> bool:
         """What the constructor does for the first attempt, for one that this process joins later."""
         collective, record, objective = self.backend.collective, self.stages.record, self.history.objective
         self.notes.prints, objective.checks = collective.rank == 0, self._checks_objective
@@ -105,6 +108,7 @@ class Session(Generic[B]):
             self.notes,
             is_ahead=True,
             live=record if is_live else None,
+            place=place,
         )
         if point.record is not record:
             objective.since = point.declare_objective(self.settings.options, self.notes)
@@ -115,8 +119,10 @@ class Session(Generic[B]):
         self.progress.update(step=record.step, shards=record.shards)
         self.history.replay(self._new_events())
         self.checkpointer.begin_attempt()
+        assert self.settings.pod
+        self.warm_start.begin_attempt(self.settings.pod.warm_start)
         self.exactness.check_workers()
-        collective.follow_group(apart=True)
+        collective.follow_group(apart=point.is_apart)
         return point.record is record
 
     @property

@@ -19,7 +19,15 @@ class KerasApi:
         differences = Differences(collective, notes, exactness, progress)
         callbacks = CallbackContext(collective, stages, session.directory, notes, exactness, session.run_name)
         self.evaluator = Evaluator(
-            backend, stages, warm_start, callbacks, differences, session.shutdown, progress, notes
+            backend,
+            stages,
+            session.between_stages,
+            warm_start,
+            callbacks,
+            differences,
+            session.shutdown,
+            progress,
+            notes,
         )
         self.exporter = Exporter(backend, stages, warm_start, session.directory, notes)
         self.trainer = Trainer(

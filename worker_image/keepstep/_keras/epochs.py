@@ -61,10 +61,11 @@ class Epochs:
 
     def _agree(self) -> None:
         stage, collective, callbacks = self._stage, self._collective, self._callbacks
-        # Any worker's callback may end training, so all must ask each other at the same points.
-        self._ask_each_epoch = collective.any(bool(callbacks))
-        self._ask_each_step = collective.any(callbacks.watch_batches)
-        stage.all_hold_the_state = len(set(collective.exchange(" ".join(callbacks.kinds).encode()))) == 1
+        if not (stage.is_under_way and collective.loss):
+            # Any worker's callback may end training, so all must ask each other at the same points.
+            self._ask_each_epoch = collective.any(bool(callbacks))
+            self._ask_each_step = collective.any(callbacks.watch_batches)
+            stage.all_hold_the_state = len(set(collective.exchange(" ".join(callbacks.kinds).encode()))) == 1
         # Batch hooks may log at every step, which is too often to share.
         self._rescue = stage.rescue(may_share_history=not collective.any(callbacks.own_batch_hooks))
         stage.or_alone = self._or_alone
@@ -73,6 +74,7 @@ class Epochs:
         return self._rescue.or_alone_for_a_while(ask) if self._rescue.workers_are_alike else ask()
 
     def train(self) -> None:
+        self._stage.is_under_way = True
         try:
             self._train()
         finally:
@@ -281,7 +283,7 @@ class Epochs:
                             results = run(record.validations, stage.age, stage)
                             record.validations += 1
                             return results
-                        self._rescue.require_peers()  # a stop would count on the leader to save
+                        self._collective.require_peers()  # a stop would count on the leader to save
                     stage.stop(before, is_live=is_live, may_stay=bool(before) and validation.can_repeat)
                 except RegroupedError:
                     self._agree()

@@ -17,7 +17,7 @@ from keepstep._backends.tensorflow.data.choosing import Data, keras_source
 from keepstep._backends.tensorflow.data.source import TensorSource, Use
 from keepstep._backends.tensorflow.patches import dialect_of
 from keepstep._core.arguments import optional_count
-from keepstep._core.cluster.collective import Collective
+from keepstep._core.cluster.collective import FINISH_SECONDS, Collective
 from keepstep._core.cluster.shutdown import Shutdown
 from keepstep._core.data.cursor import Cursor, Position
 from keepstep._core.data.source import DIFFERS, Batch, Key, Part
@@ -26,7 +26,8 @@ from keepstep._core.reporting.history import as_number
 from keepstep._core.reporting.notes import Notes
 from keepstep._core.reporting.progress import ProgressReporter, describe
 from keepstep._core.resuming.warm_start import WarmStart
-from keepstep._core.stages.rescue import FINISH_SECONDS, OrAlone, never_alone
+from keepstep._core.stages.between_stages import BetweenStages
+from keepstep._core.stages.rescue import OrAlone, never_alone
 from keepstep._core.stages.sequence import Stages
 from keepstep._core.stages.stage import Stage
 from keepstep._keras.callbacks.callback_list import Callbacks
@@ -203,6 +204,7 @@ class Evaluation:
 class Evaluator:
     _backend: TensorFlowBackend
     _stages: Stages[Boundary]
+    _between_stages: BetweenStages
     _warm_start: WarmStart
     _callback_context: CallbackContext
     _differences: Differences
@@ -226,10 +228,10 @@ class Evaluator:
     ) -> Any:
         """Not a stage: it changes no weight, so after a restart it simply runs again."""
         collective, stage = self._backend.collective, self._stages.current
-        age, or_alone = (stage.age, stage.or_alone) if stage else (0, never_alone)
+        if collective.shards:  # a loss must show before the data is opened, which cannot be done twice
+            with self._progress.during(Phase.TRACING_EVALUATION):
+                self._between_stages.await_peers()
         with self._progress.during(Phase.TRACING_EVALUATION):
-            if collective.shards:  # a loss must show before the data is opened, which cannot be done twice
-                or_alone(collective.confirm)
             steps = optional_count("steps", steps)
             use = Use(has_epochs=True, steps=steps, evaluating=True, notes=self._notes)
             source = keras_source(data, collective, "x", batch_size, False, use)
@@ -246,7 +248,7 @@ class Evaluator:
                 self._backend.as_in_stage() if is_seeded else contextlib.nullcontext(),
             ):
                 # Within a loop of `steps`, a vote to stop is met when that step ends.
-                results = evaluation.run(hooks, 0, age, or_alone=or_alone)
+                results = evaluation.run(hooks, 0, stage.age if stage else 0, or_alone=self._stages.or_alone)
             evaluation.settle(1)
         if not stage and self._warm_start.is_wanted:
             self._stages.regrouping.join_if_new()  # only the run knows what its first weights scored

@@ -68,7 +68,7 @@ class Exporter:
                 self._notes.add(Topic.MODEL, f"export of {name}", f"Cannot export {name}: {cause}")
                 shutil.rmtree(folder / name, ignore_errors=True)
                 (folder / name).unlink(missing_ok=True)
-        if self._backend.collective.rank == 0 and (written := list(folder.iterdir())):
+        if self._directory.wants_model and (written := list(folder.iterdir())):
             with self._directory.new_model() as target:
                 for each in written:
                     each.rename(target / each.name)

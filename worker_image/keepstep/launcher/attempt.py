@@ -209,8 +209,8 @@ class Attempt:
         told, progress = self._assignment, self._progress()
         is_sound = not (self._terminated() or self._folder.hang.exists() or told.stacks)
         meets = self._was_kept and progress.activity == Activity.STARTING
-        trains = progress.can_regroup and progress.activity == Activity.TRAINING
-        return is_sound and told.keeps_pod and (meets or trains)
+        runs = progress.activity in (Activity.STARTING, Activity.TRAINING, Activity.IDLE)
+        return is_sound and told.keeps_pod and (meets or (runs and progress.can_regroup))
 
     def _trains_on(self) -> bool:
         """After the pod's SIGTERM, while its replacement starts. The library ends it sooner than this."""

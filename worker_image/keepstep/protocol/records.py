@@ -218,7 +218,7 @@ class Progress(Training):
     beats: int = 0
     # The memory that the script takes by the time it waits in `init`. None if that includes a GPU's.
     waiting_bytes: int | None = None
-    # The process can outlive its attempt. While it trains, `staying` stops it without a signal.
+    # The process can outlive its attempt. So `staying` stops it without a signal.
     can_regroup: bool = False
     # It has ended its attempt as `activity` says, and waits to be released into the next.
     is_parked: bool = False

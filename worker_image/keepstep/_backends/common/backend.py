@@ -66,7 +66,7 @@ class LocalBackend(Backend[Boundary]):
         if message := stages.against_an_export():
             raise RefusedError(message)
         Snapshot(weights, self._learned(model, weights)).require_finite(self.codec, stages.record.step)
-        if self.collective.rank == 0:
+        if directory.wants_model:
             with directory.new_model() as folder:
                 self._write_model(model, folder)
 

@@ -8,7 +8,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,10 @@ from keepstep._core.cluster.tree import part_of
 
 # Of all that `gather` and a short `exchange` sum, since a framework may compile a sum for each length.
 SHORTEST_SUM = 1024
+# An evaluation that cannot be undone holds up a restart for so long, which is half of the usual grace period.
+FINISH_SECONDS = 15
+
+T = TypeVar("T")
 
 
 class StepClock:
@@ -78,10 +82,15 @@ class Collective(ABC):
     processes = 1
     # Grows whenever this worker's peers have changed.
     generation = 0
+    # Of a peer. This worker has left the group since, and computes every shard until it can regroup.
+    loss: Exception | None = None
+    _lost_at = 0.0
 
     def __init__(self, rank: int, size: int, devices: int, clock: StepClock) -> None:
         """Each worker has one replica of the state on each of its devices."""
         self.rank, self.size, self.devices, self.clock = rank, size, devices, clock
+        # True while the script is outside a stage, in a process that can regroup.
+        self.may_go_on_alone: Callable[[], bool] = lambda: False
 
     @property
     def replicas(self) -> int:
@@ -103,6 +112,27 @@ class Collective(ABC):
         assert self.group
         self.rank, self.size = self.group.rank, 1 if apart else self.group.size
         self.generation += 1
+
+    def go_on_alone(self, loss: Exception) -> None:
+        assert self.group
+        self.loss, self._lost_at = loss, time.monotonic()
+        self.group.leave()
+        self.follow_group(apart=True)
+
+    def or_alone(self, ask: Callable[[], T]) -> T:
+        """Asks with the peers, or else once more without them, if the process `may_go_on_alone`."""
+        try:
+            return ask()
+        except self.Error as error:
+            if not (self.is_peer_loss(error) and self.may_go_on_alone()):
+                raise
+            self.go_on_alone(error)
+        return ask()
+
+    def require_peers(self, *, after_a_while: bool = False) -> None:
+        """Alone, an evaluation may take far longer than a new process would."""
+        if self.loss and not (after_a_while and time.monotonic() - self._lost_at < FINISH_SECONDS):
+            raise self.loss
 
     @abstractmethod
     def _sum(self, values: Any) -> Any:

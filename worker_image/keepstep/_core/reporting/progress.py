@@ -41,7 +41,6 @@ class ProgressReporter:
         self._path: Path | None = None
         # A dict's update is atomic, so neither another thread nor a signal handler can undo a change.
         self._fields: dict[str, Any] = known
-        self.can_regroup: bool = known.get("can_regroup", False)
         # Set by whichever thread writes a checkpoint.
         self.write_seconds = 0.0
         self._written: Progress | None = None
@@ -67,6 +66,10 @@ class ProgressReporter:
     @property
     def current(self) -> Progress:
         return Progress(**self._fields.copy())
+
+    @property
+    def can_regroup(self) -> bool:
+        return "can_regroup" in self._fields
 
     def announce(self, activity: str, **changes: Any) -> None:
         """Written at once, since the launcher judges the process's end by it."""

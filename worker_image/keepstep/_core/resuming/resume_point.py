@@ -38,11 +38,17 @@ class ResumePoint(NamedTuple):
         *,
         is_ahead: bool = False,
         live: RunRecord | None = None,
+        place: int | None = 0,
     ) -> ResumePoint:
-        """All workers call it together. One that `is_ahead` has left `init`, and may have a `live` record."""
+        """All workers call it together. One that `is_ahead` has left `init`, and may have a `live` record.
+
+        Its `place` is the number of its script's calls of the library, and None in the middle of one.
+        """
         folder, seed, is_apart = directory.resume_point(), int(settings.options.seed), False
         if collective.group:
-            if is_apart := collective.any(is_ahead):
+            places = set(collective.gather(-1 if place is None else place))
+            is_apart = len(places) > 1 or place is None
+            if collective.any(is_ahead):
                 live = live if _may_stay_live(live, folder, collective) else None
             lacks = bool(folder and not live and not folder.exists())
             if collective.any(lacks):
@@ -103,6 +109,8 @@ def _may_stay_live(live: RunRecord | None, folder: Path | None, collective: Coll
 
 def _moment(run: RunRecord) -> bytes:
     """Within a step. A worker that is lost in the last sum of a validation leaves some before its end."""
+    if not run.stages:
+        return b""
     last = run.stages[-1]
     return repr([run.step, last.done, last.validations, last.begun, not last.pending_logs]).encode()
 

@@ -33,6 +33,10 @@ class WarmStart:
     def awaits_a_model(self) -> bool:
         return self._folder is not None and self._early is None
 
+    def begin_attempt(self, folder: Path) -> None:
+        """For a process that lives on. Each attempt's agent brings the weights anew."""
+        self._folder = folder if self._folder and not self._run.stages else None
+
     def offer(self, model: Any, state: TrainState) -> None:
         """Before any stage. A model that the weights do not fit is taken for another, such as a teacher."""
         try:

@@ -14,6 +14,7 @@ from keepstep._core.randomness import Purpose
 from keepstep._core.reporting.history import History
 from keepstep._core.reporting.notes import Notes
 from keepstep._core.resuming.plan import Plan
+from keepstep._core.stages.between_stages import BetweenStages
 from keepstep._core.stages.rescue import Rescue
 from keepstep._core.stages.scoring import Scorer
 from keepstep._core.stages.sequence import Stages
@@ -43,6 +44,7 @@ class _Step(NamedTuple):
 @dataclass(eq=False)
 class Loop:
     _stages: Stages[Any]
+    _between_stages: BetweenStages
     _scorer: Scorer
     _backend: Backend[Any]
     _history: History
@@ -85,6 +87,10 @@ class Loop:
         return self._open
 
     def _train(self, state: TrainState, plan: Plan) -> Iterator[tuple[int, Any]]:
+        with self._between_stages.call():
+            yield from self._stage(state, plan)
+
+    def _stage(self, state: TrainState, plan: Plan) -> Iterator[tuple[int, Any]]:
         declared = plan.declaration(state)
         if self._stages.regrouping.is_newcomer:
             yield from self._warm_up(state, plan)
@@ -101,6 +107,7 @@ class Loop:
 
     def _steps_of(self, stage: Stage[Any]) -> Iterator[tuple[int, Any]]:
         boundary = self._backend.loop_boundary(stage.boundary, self._notes)
+        stage.is_under_way = True
         while stage.has_work_left:
             with contextlib.suppress(RegroupedError):
                 yield from self._one_step(_Step(stage, boundary, stage.rescue(may_share_history=False)))

@@ -37,9 +37,9 @@ class Regrouping:
         progress: ProgressReporter,
         shutdown: Shutdown,
         followers: Followers,
-        resume_in_group: Callable[[bool], bool],
+        resume_in_group: Callable[[bool, int | None], bool],
     ) -> None:
-        """In a new group, `resume_in_group` is told whether this process is live, and says if it stays so."""
+        """In a new group, `resume_in_group` gets `is_live` and `place`, and says if it stays live."""
         self._settings, self._collective, self._resume_in_group = settings, collective, resume_in_group
         self._progress, self._shutdown, self._followers = progress, shutdown, followers
         # What the script was told of its place outside a stage, and may have built on.
@@ -94,14 +94,22 @@ class Regrouping:
         self._settings.pod.backup.touch()
 
     def outlive_attempt(
-        self, activity: str, message: str, step: int, *, is_live: bool, may_lead: bool
+        self,
+        activity: str,
+        message: str,
+        step: int,
+        *,
+        is_live: bool,
+        may_lead: bool,
+        place: int | None = None,
     ) -> bool:
         """Returns in a later attempt, with whether this process is still live, or must restore.
 
         It `is_live` if the script's objects stand at that step's boundary, and `may_lead` with them if it has
-        all that the leader has logged.
+        all that the leader has logged. Outside a stage, `place` says how far the script has come.
         """
-        return self._enter(self._park(activity, message), step, is_live=is_live, may_lead=may_lead)
+        folder = self._park(activity, message)
+        return self._enter(folder, step, is_live=is_live, may_lead=may_lead, place=place)
 
     def join_if_new(self) -> None:
         if self.is_newcomer and (pod := self._settings.pod) and (group := self._collective.group):
@@ -132,25 +140,28 @@ class Regrouping:
         self._progress.announce(activity, is_parked=True)
         return standby.wait_for_release(AttemptFolder(pod.pod_dir, pod.attempt + 1))
 
-    def _enter(self, folder: AttemptFolder, step: int, *, is_live: bool, may_lead: bool) -> bool:
+    def _enter(
+        self, folder: AttemptFolder, step: int, *, is_live: bool, may_lead: bool, place: int | None = None
+    ) -> bool:
         """That attempt, or a later one if it ends before its workers have met."""
         collective = self._collective
         assert collective.group
         while True:
-            is_live &= self._take_place(folder, step) == step
-            is_live &= may_lead or not self._settings.membership.is_leader
+            fits = self._take_place(folder, step) == step and is_live
+            fits &= may_lead or not self._settings.membership.is_leader
             try:
                 standby.require_wanted(folder)
                 collective.group.meet(partial(standby.require_wanted, folder))
                 collective.follow_group()
-                return self._resume_in_group(is_live)
+                is_live = False  # from here on, its record may become the checkpoint's
+                return self._resume_in_group(fits, place)
             except CalledOffError:
                 activity, message = Activity.STOPPED, "The attempt has ended before its workers met."
             except collective.Error as error:
                 activity, message = Activity.PEER_LOST, f"Lost a peer while meeting ({cause_of(error)})."
             if not self.is_possible():
                 self._shutdown.exit(activity, message)
-            folder, is_live = self._park(activity, message), False
+            folder = self._park(activity, message)
 
     def _take_place(self, folder: AttemptFolder, step: int) -> int | None:
         """Returns the step at which the attempt begins, unless it is called off first.
@@ -170,6 +181,7 @@ class Regrouping:
         if self._speaks_for_pod:
             folder.waiting.touch()
         self._settings.pod, self._settings.membership = folder, membership
+        self._collective.loss = None
         self._progress.begin_attempt(folder.progress if self._speaks_for_pod else None)
         self._shutdown.begin_attempt(folder)
         return resumed

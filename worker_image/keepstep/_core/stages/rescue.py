@@ -8,27 +8,23 @@ all of it and comes to the same bits.
 """
 
 import copy
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from keepstep._core.checkpoint.checkpointer import Checkpointer
 from keepstep._core.checkpoint.codec import Snapshot
 from keepstep._core.checkpoint.record import RunRecord
 from keepstep._core.cluster.collective import Collective
 from keepstep._core.cluster.stop_votes import HAS_TOLD_RANK
-from keepstep._core.errors import peer_lost_after
 from keepstep._core.reporting.notes import warn
 from keepstep._core.reporting.progress import ProgressReporter
 from keepstep._core.stages.regrouping import Regrouping
-from keepstep.protocol.records import Activity, Phase
+from keepstep.protocol.records import Phase
 
 T = TypeVar("T")
 # Makes a call with the peers, and perhaps once more without them.
 OrAlone = Callable[[Callable[[], Any]], Any]
-# An evaluation that cannot be undone holds up a restart for so long, which is half of the usual grace period.
-FINISH_SECONDS = 15
 
 
 def never_alone(ask: Callable[[], T]) -> T:
@@ -43,21 +39,19 @@ class Rescue:
         collective: Collective,
         progress: ProgressReporter,
         regrouping: Regrouping,
-        may_regroup: Callable[[], bool],
-        regroup: Callable[[str, str, bool], None],
+        outlive: Callable[[Exception, bool], NoReturn],
         *,
         all_hold_the_state: bool,
         may_share_history: bool,
     ) -> None:
         self._run, self._checkpointer = run, checkpointer
         self._collective, self._progress = collective, progress
-        self._regrouping, self._may_regroup, self._regroup = regrouping, may_regroup, regroup
-        self.is_wanted = checkpointer.writes and collective.size > 1
+        self._regrouping, self._outlive = regrouping, outlive
+        # A stage's first step is then taken alone, since a checkpoint cannot be of the moment before it.
+        self._began_alone = collective.loss is not None
+        self.is_wanted = checkpointer.writes and (collective.size > 1 or self._began_alone)
         self._all_hold_the_state, self._may_share_history = all_hold_the_state, may_share_history
         self._history_is_shared = False
-        # Of a peer, in the step that this worker is finishing alone.
-        self._loss: Exception | None = None
-        self._lost_at = 0.0
 
     @property
     def workers_are_alike(self) -> bool:
@@ -78,7 +72,7 @@ class Rescue:
             self.is_wanted
             and self._all_hold_the_state
             and self._may_share_history
-            and not self._history_is_shared
+            and not (self._history_is_shared or self._collective.loss)
         ):
             self._take_leaders_history()
             self._history_is_shared = True
@@ -89,7 +83,7 @@ class Rescue:
 
     def share_history_if_voted(self, votes: Sequence[float]) -> None:
         """So that any worker can save the next step, unless the script asks for its rank again in that."""
-        if self.is_wanted and not self._loss and any(int(each) & HAS_TOLD_RANK for each in votes):
+        if self.is_wanted and not self._collective.loss and any(int(each) & HAS_TOLD_RANK for each in votes):
             self._take_leaders_history()
 
     @contextmanager
@@ -103,9 +97,9 @@ class Rescue:
             yield
         except self._collective.Error as error:
             if self.is_wanted and self._collective.is_peer_loss(error):
-                stays = is_live and self._may_regroup()
+                stays = is_live and self._regrouping.is_possible()
                 if (as_leader or stays) and self._rescued(rewind, saves=as_leader) and stays:
-                    self._regroup(Activity.PEER_LOST, peer_lost_after(self._run.step, error), as_leader)
+                    self._outlive(error, as_leader)
             raise
 
     def rewind_to_here(self, snapshot: Snapshot) -> Callable[[], Snapshot]:
@@ -126,30 +120,22 @@ class Rescue:
         try:
             return ask()
         except collective.Error as error:
-            is_of_use = collective.shards and (self._may_save or self._may_regroup())
+            is_of_use = collective.shards and (self._may_save or self._regrouping.is_possible())
             if not (self.is_wanted and collective.is_peer_loss(error) and is_of_use):
                 raise
-            self._loss, self._lost_at = error, time.monotonic()
-        assert collective.group
-        collective.group.leave()
-        collective.follow_group(apart=True)
+            collective.go_on_alone(error)
         prepare()
         return ask()
 
     def or_alone_for_a_while(self, ask: Callable[[], T], prepare: Callable[[], None] = lambda: None) -> T:
-        """For each batch of an evaluation, which alone may take far longer than a new process would."""
-        if time.monotonic() - self._lost_at > FINISH_SECONDS:
-            self.require_peers()
+        """For each batch of an evaluation."""
+        self._collective.require_peers(after_a_while=True)
         return self.or_alone(ask, prepare)
 
-    def require_peers(self) -> None:
-        if self._loss:
-            raise self._loss
-
     def regroup_if_alone(self, snapshot: Callable[[], Snapshot | None]) -> None:
-        if self._loss:
+        if self._collective.loss and (self._run.stages[-1].step or not self._began_alone):
             with self.by(snapshot):
-                raise self._loss
+                self._collective.require_peers()
 
     def _take_leaders_history(self) -> None:
         self._checkpointer.share_history()
@@ -160,9 +146,10 @@ class Rescue:
         run = self._run
         self._progress.beat(Phase.SAVING)
         try:
-            if (snapshot := rewind()) is None or not run.stages[-1].step:
+            if (snapshot := rewind()) is None:
                 return False
-            if saves and (self._loss or run.step > self._checkpointer.saved_step):
+            is_new = self._collective.loss or run.step > self._checkpointer.saved_step
+            if saves and is_new and run.stages[-1].step:
                 self._checkpointer.save(snapshot, rescued=True)
                 self._progress.update(step=run.step)
                 warn(f"Rescued step {run.step}.")

@@ -24,6 +24,7 @@ from keepstep._core.stages.alignment import Alignment
 from keepstep._core.stages.drill import DrillTrace
 from keepstep._core.stages.profiling import Profiling
 from keepstep._core.stages.regrouping import Regrouping
+from keepstep._core.stages.rescue import T
 from keepstep._core.stages.stage import Stage
 from keepstep._core.state.changes import Effect, listed
 from keepstep._core.state.declaration import Declaration
@@ -54,6 +55,10 @@ class Stages(Generic[B]):
     begun: int = 0
     # The last that was opened.
     current: Stage[B] | None = None
+    # How many are between `create` and their end. A loop that the script has left may end late.
+    _unended: int = 0
+    # Of a new stage whose workers lost each other as it opened. It may have used the warm start up.
+    _set_aside: StageRecord | None = None
     # The objects that are to be restored next have been trained, and are not as a new process has them.
     _has_trained: bool = False
     # So many stages have their description. Checkpoints share those files, so each is written only once.
@@ -69,26 +74,77 @@ class Stages(Generic[B]):
         """What the checkpoint has of the stage that is to begin next."""
         return self.record.stages[self.begun] if self.begun < len(self.record.stages) else None
 
+    @property
+    def is_between(self) -> bool:
+        """Or before the first, or after the last."""
+        return not self._unended
+
+    def or_alone(self, ask: Callable[[], T]) -> T:
+        """For each batch of `evaluate`, wherever the script calls that."""
+        if self.current and not self.is_between:
+            answer: T = self.current.or_alone(ask)
+            return answer
+        self._backend.collective.require_peers(after_a_while=True)
+        return self._backend.collective.or_alone(ask)
+
+    def regroup(self, place: int | None) -> None:
+        """Outside a stage, after a loss or a stop. The last stage's checkpoint has all that was trained."""
+        collective, regrouping = self._backend.collective, self.regrouping
+        step = sum(each.step for each in self.record.stages[: self.begun])
+        activity, message = Activity.STOPPED, f"Stopped at step {step}."
+        if collective.loss:
+            activity, message = Activity.PEER_LOST, peer_lost_after(step, collective.loss)
+        if not regrouping.is_possible():
+            self._shutdown.exit(activity, message)
+        self._history.flush()
+        are_alike = not regrouping.has_told_rank and (not self.current or self.current.all_hold_the_state)
+        is_live = regrouping.outlive_attempt(
+            activity,
+            message,
+            step,
+            is_live=self.next_stored is None,
+            may_lead=collective.rank == 0 or are_alike,
+            place=place,
+        )
+        if not (is_live or self.next_stored):
+            regrouping.start_again("the checkpoint lacks what it has done outside its stages")
+        self._directory.publish_model()
+        if self.begun:
+            self._progress.beat(Phase.BETWEEN_STAGES)
+            self._progress.announce(Activity.IDLE)
+
     @contextmanager
     def outliving_losses(self, can_restore: Callable[[StageRecord], bool] = lambda _: True) -> Iterator[None]:
         """Around a stage from `create` on. If it swallows an error, the stage is to begin again.
 
         The process is then in a later attempt, and restores that one's checkpoint as a newcomer does.
         """
-        number, collective = self.begun, self._backend.collective
+        number, previous, collective = self.begun, self.current, self._backend.collective
+        self._unended += 1
         try:
             yield
             return
         except RestoreError:
             pass
         except collective.Error as error:
-            has_begun = any(each.step and can_restore(each) for each in self.record.stages[number:])
-            if not (has_begun and collective.is_peer_loss(error) and self.regrouping.is_possible()):
+            if not (collective.is_peer_loss(error) and self.regrouping.is_possible()):
+                raise
+            trained = [each for each in self.record.stages[number:] if each.step]
+            if not (trained or (self.current is not previous and self.current and self.current.is_under_way)):
+                self._backend.leave_stage()
+                self.current, self.begun = previous, number
+                self._set_aside = self.record.stages.pop() if self.next_stored else self._set_aside
+                collective.go_on_alone(error)
+                self.regroup(None)
+                return
+            if not any(map(can_restore, trained)):
                 raise
             self._checkpointer.background.finish()
             self._history.flush()
             step, message = self.record.step, peer_lost_after(self.record.step, error)
             self.regrouping.outlive_attempt(Activity.PEER_LOST, message, step, is_live=False, may_lead=False)
+        finally:
+            self._unended -= 1
         if self.current:
             self.current.profiling.stop()
         self._backend.leave_stage()
@@ -114,6 +170,7 @@ class Stages(Generic[B]):
             self._described = number + 1
         if self.resumed_from and self.next_stored:
             stored = self._restorer.compare(state, plan, declaration, self.resumed_from, self.record, number)
+            self._set_aside = None
         return Stage(
             number,
             plan,
@@ -157,6 +214,7 @@ class Stages(Generic[B]):
             self._say_what_the_best_spans(stage.number)
         self.current, self.begun = stage, stage.number + 1
         stage.open()
+        self._directory.forget_model()
         if self._settings.membership.is_leader:
             self._parameters.say_unread(at_exit=False)
 
@@ -209,8 +267,10 @@ class Stages(Generic[B]):
             objective.say_that_it_spans(number)
 
     def _new_record(self, state: TrainState, plan: Plan, declaration: Declaration) -> StageRecord:
-        origin = self.record.step if plan.origin is None else plan.origin
-        record = StageRecord(plan.call, plan.length, self.record.seed, origin)
-        self._warm_start.begin(state, declaration, record)
+        record, self._set_aside = self._set_aside, None
+        if record is None:
+            origin = self.record.step if plan.origin is None else plan.origin
+            record = StageRecord(plan.call, plan.length, self.record.seed, origin)
+            self._warm_start.begin(state, declaration, record)
         self.record.stages.append(record)
         return record

@@ -16,7 +16,7 @@ from keepstep._core.cluster.shutdown import Shutdown
 from keepstep._core.cluster.stop_votes import CHECKSUM, HAS_DOUBT, HAS_TOLD_RANK, has_doubt, must_stop
 from keepstep._core.data.cursor import Cursor
 from keepstep._core.data.source import DIFFERS, Batch, Key
-from keepstep._core.errors import RegroupedError, RestoreError
+from keepstep._core.errors import RegroupedError, RestoreError, peer_lost_after
 from keepstep._core.exactness import Exactness
 from keepstep._core.randomness import Purpose
 from keepstep._core.reporting.history import History
@@ -60,6 +60,8 @@ class Stage(Generic[B]):
     # The script's changes that may alter predictions, for as long as no step has been trained with them.
     unmeasured_change: str | None = None
     is_open: bool = False
+    # Its loop has begun, and so a callback or a step may have changed the state.
+    is_under_way: bool = False
     left_early: bool = False
     # Or only the leader does, because it was given callbacks of its own.
     all_hold_the_state: bool = True
@@ -103,14 +105,8 @@ class Stage(Generic[B]):
                 self._alignment.take_leaders()
             if len(set(collective.exchange(self.plan.fingerprint.encode()))) > 1:
                 doubt = doubt or f"From step {self.run_step} on, {DIFFERS}."
-        self._held = collective.held
-        if self.plan.source:
-            opening = partial(self._progress.during, Phase.OPENING_DATA)
-            self._cursor = Cursor(self.plan.source, Key(record.seed, record.origin), record.position, opening)
-            # A finished stage is checked too where that costs nothing, since its history is given again.
-            checks = self.has_work_left or (self.is_latest and self.plan.source.in_memory)
-            if checks and not self._cursor.resume(collective.held):
-                doubt = doubt or f"After the restart, the data gave another batch for step {self.run_step}."
+        if not self._open_data():
+            doubt = doubt or f"After the restart, the data gave another batch for step {self.run_step}."
         self._exactness.agree(doubt)
         self.is_open = True
         self._backend.enter_stage(self._exactness.doubt)
@@ -118,6 +114,17 @@ class Stage(Generic[B]):
         before = sum(each.step for each in self._run.stages[: self.number])
         total = self.plan.steps and max(before + self.plan.steps, self.run_step)
         self._progress.announce(Activity.TRAINING, total_steps=total)
+
+    def _open_data(self) -> bool:
+        """For the parts that this worker holds now. Returns whether the last batch is as it was."""
+        record, source, self._held = self.record, self.plan.source, self._backend.collective.held
+        if not source:
+            return True
+        opening = partial(self._progress.during, Phase.OPENING_DATA)
+        self._cursor = Cursor(source, Key(record.seed, record.origin), record.position, opening)
+        # A finished stage is checked too where that costs nothing, since its history is given again.
+        checks = self.has_work_left or (self.is_latest and source.in_memory)
+        return not checks or self._cursor.resume(self._held)
 
     def take_again(self) -> Batch:
         """The last batch, with the parts that this worker holds now."""
@@ -201,7 +208,7 @@ class Stage(Generic[B]):
         self._history.flush()
         with contextlib.suppress(collective.Error):
             collective.gather(0)  # a worker that left early could cut off a peer's last all-reduce
-        if may_stay and self._may_regroup():
+        if may_stay and self._regrouping.is_possible():
             has_history = bool(self._rank == 0 or saver or backup) or not self._regrouping.has_told_rank
             self._regroup(Activity.STOPPED, f"{message}.", has_history, is_live=is_live)
         self._shutdown.exit(Activity.STOPPED, f"{message}.")
@@ -213,8 +220,12 @@ class Stage(Generic[B]):
         )
         return next(others, None) if self._progress.can_regroup and self.all_hold_the_state else None
 
-    def _may_regroup(self) -> bool:
-        return self.has_work_left and not self.record.stopped and self._regrouping.is_possible()
+    def _outlive(self, loss: Exception, may_lead: bool) -> NoReturn:
+        if self.record.step:
+            self._regroup(Activity.PEER_LOST, peer_lost_after(self.run_step, loss), may_lead)
+        self._backend.collective.go_on_alone(loss)
+        self._open_data()
+        raise RegroupedError
 
     def _regroup(self, activity: str, message: str, may_lead: bool, *, is_live: bool = True) -> NoReturn:
         self._checkpointer.background.finish()
@@ -225,6 +236,8 @@ class Stage(Generic[B]):
             raise RestoreError
         self._saver_on_notice = None
         self.open()
+        if not self.has_work_left:
+            self.save_if_due()
         raise RegroupedError
 
     def save_if_due(self) -> None:
@@ -256,8 +269,7 @@ class Stage(Generic[B]):
             self._backend.collective,
             self._progress,
             self._regrouping,
-            self._may_regroup,
-            self._regroup,
+            self._outlive,
             all_hold_the_state=self.all_hold_the_state,
             may_share_history=may_share_history,
         )

@@ -39,9 +39,8 @@ class CallbackState:
         """All workers call it together."""
         self._members, self._context, self._stage = members, context, stage
         own = json.dumps({key: each.declaration.settings for key, each in members.items()})
-        self._settings = settings.agreed(
-            [json.loads(each) for each in context.collective.exchange(own.encode())]
-        )
+        of_all = context.collective.or_alone(partial(context.collective.exchange, own.encode()))
+        self._settings = settings.agreed([json.loads(each) for each in of_all])
         self._changes: dict[str, Changes] = {}
         for key, member in members.items():
             member.declaration.note_values()

@@ -102,7 +102,8 @@ def _compared(source: TensorSource, collective: Collective, argument: str) -> Te
     if collective.parts == 1 or isinstance(source, DatasetPerPart):
         return source
     source.fingerprint = json.dumps([source.identity, source.digest(source.sample())])
-    identities, digests = zip(*map(json.loads, collective.exchange(source.fingerprint.encode())), strict=True)
+    of_all = collective.or_alone(lambda: collective.exchange(source.fingerprint.encode()))
+    identities, digests = zip(*map(json.loads, of_all), strict=True)
     if any(each != identities[0] for each in identities):
         raise ValueError(
             f"Every worker must pass all of {argument}, but they have {identities}. To give each its own "
