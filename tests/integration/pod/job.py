@@ -22,6 +22,7 @@ class Job:
         self._script, self._told, self._variables = script, told, variables
         self._new_pod, self._folder, self._parameters = new_pod, folder, parameters
         self.attempt, self.members, self.pods, self._ports = 0, [], {}, {}
+        self._has_saved = False
 
     def add(self, index, *, joins, **told):
         pod = self.pods[index] = self._new_pod(attempt=self.attempt + 1, index=index, action="Prepare")
@@ -59,13 +60,14 @@ class Job:
         for index in (each for each in self.members if not (leader_has_the_latest and each in members)):
             self.until(index, lambda report: report.stored)
         stopped_at = [self.report(each).step for each in self.members]
+        self._has_saved |= any(stopped_at)
         self.attempt, self.members = self.attempt + 1, list(members)
         for pod in map(self.pods.get, members):
             pod.attempt, pod.cluster = (
                 self.attempt,
                 {"worker": [f"127.0.0.1:{self._ports[x]}" for x in members]},
             )
-            pod.assign("Start", members={"worker": self.members}, checkpointed=self.attempt > 1, **self._told)
+            pod.assign("Start", members={"worker": self.members}, checkpointed=self._has_saved, **self._told)
         return max(filter(None, stopped_at), default=0)
 
     def join(self, index, *members):
@@ -92,7 +94,7 @@ class Job:
     def process_of(self, index):
         """The sampler names its file after it."""
         samples = self.pods[index].current.samples
-        return int(eventually(lambda: [each.name for each in samples.iterdir() if each.name.isdecimal()])[0])
+        return int(eventually(lambda: [each.name for each in samples.glob("*") if each.name.isdecimal()])[0])
 
     def finish(self):
         """Returns the workers' results, and that of a run that trains as long without a break."""

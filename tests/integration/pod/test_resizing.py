@@ -99,17 +99,19 @@ def test_the_leader_dies_between_two_stages_and_the_next_one_after_the_last(wait
 @pytest.mark.parametrize(
     "places",
     [
-        (BEFORE, "the preparation of stage 1", "batch 0 of epoch 0 of stage 1"),
+        ("the preparation of stage 1", "batch 0 of epoch 0 of stage 1"),
         ("the validation of no epoch", "the preparation of stage 2", "batch 0 of epoch 0 of stage 2"),
-        (BETWEEN, "the last batch of epoch 3 of stage 2"),
+        (BEFORE, BETWEEN, "the last batch of epoch 3 of stage 2"),
     ],
-    ids=["first stage", "second stage", "ends of stages"],
+    ids=["first stage", "second stage", "own code and last step"],
 )
 def test_a_survivor_that_finds_its_leader_gone_outside_the_steps_keeps_its_process(waiting_job, places):
     job = waiting_job(len(places) + 1, *places)
     for place in places:
         reach(job, place)
-        job.until(job.members[0], lambda report: report.stored)
+        job.until(
+            job.members[0], lambda report: report.step != 12 or report.checkpoint or report.resumed_step
+        )
         job.kill(job.members[0])
         go_on(job, place)
         for each in job.members:
