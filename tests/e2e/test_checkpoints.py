@@ -36,13 +36,10 @@ def evict_when_it_says(kubectl, job, words):
     return status
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("saver", "workers", "entrypoint"),
-    [
-        ("CheckpointManager", 2, False),
-        pytest.param("BackupAndRestore", 1, True, marks=pytest.mark.slow),
-        pytest.param("ModelCheckpoint", 1, False, marks=pytest.mark.slow),
-    ],
+    [("CheckpointManager", 2, False), ("BackupAndRestore", 1, True), ("ModelCheckpoint", 1, False)],
 )
 def test_a_stock_script_is_evicted(kubectl, saver, workers, entrypoint):
     name, command = saver.lower(), ["python", "-c", (SCRIPTS / "stock.py").read_text()]
@@ -91,6 +88,7 @@ def test_a_mistyped_warm_start_fails_the_job(kubectl, launcher):
     )
 
 
+@pytest.mark.slow
 def test_a_run_outlives_its_job_for_warm_starts_later_jobs_and_the_command(kubectl, tmp_path):
     def keepstep(*arguments):
         env = {**kubectl.env, **dict.fromkeys(name for name in os.environ if name.startswith("AWS_"))}

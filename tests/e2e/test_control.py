@@ -40,6 +40,7 @@ def test_suspending_scaling_and_editing_each_go_on_from_a_fresh_checkpoint(kubec
     assert condition(status, "Exact")["status"] == "False", "the number of workers has changed"
 
 
+@pytest.mark.slow
 def test_a_finished_job_expires_with_its_pods_and_without_its_checkpoint(kubectl):
     kubectl.apply(script_job("expires", SAVES, role=ONE))
     checkpoint = kubectl.until_phase("expires", "Succeeded")["checkpoint"]["url"]

@@ -49,7 +49,7 @@ def test_the_image_has_each_clouds_library_and_the_agent_its_key(doctor, kubectl
     [
         pytest.param({**MINIO, "url": "s3://no-such-bucket"}, [], "NoSuchBucket", marks=pytest.mark.slow),
         ({**MINIO, "secretName": "absent"}, [], '"absent" not found'),
-        (MINIO, ["--service-account=absent"], '"absent" not found'),
+        pytest.param(MINIO, ["--service-account=absent"], '"absent" not found', marks=pytest.mark.slow),
         ({"url": "s3://keepstep", "endpoint": ENDPOINT, "identity": "Workload"}, [], "no identity"),
     ],
     ids=["bucket", "secret", "service account", "identity"],

@@ -73,6 +73,7 @@ with socket.create_server(("", int(own[1]))) as server:
 """
 
 
+@pytest.mark.slow
 def test_workers_reach_each_other_and_the_store(kubectl, on_one_host):
     launchers = {"meet-auto": "Auto", "meet-none": "None"}
     for name, launcher in launchers.items():

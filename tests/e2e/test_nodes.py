@@ -47,6 +47,7 @@ def test_a_pod_that_the_kubelet_rejects_is_free(kubectl):
     assert kubectl.until_phase("rejected", "Succeeded")["failures"] == 0
 
 
+@pytest.mark.slow
 def test_a_pod_that_the_scheduler_preempts_is_free(kubectl):
     pod = {"terminationGracePeriodSeconds": 3}
     # Each worker holds all the GPUs of its node.

@@ -48,6 +48,7 @@ def test_a_guaranteed_pod_stages_as_much_as_its_template_says(kubectl):
     assert (roomy["status"]["phase"], roomy["status"]["qosClass"]) == ("Running", "Guaranteed")
 
 
+@pytest.mark.slow
 def test_an_ordinary_sidecar_does_not_hold_a_finished_job(kubectl):
     launchers = {"sidecar-auto": "Auto", "sidecar-none": "None"}
     for name, launcher in launchers.items():

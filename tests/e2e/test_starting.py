@@ -30,6 +30,7 @@ def until_placed(kubectl, job, count):
     )
 
 
+@pytest.mark.slow
 def test_an_obstacle_is_named_within_30_s_and_an_edit_removes_it(kubectl):
     secret = {
         "container": {"volumeMounts": [{"name": "key", "mountPath": "/key"}]},

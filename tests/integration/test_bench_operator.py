@@ -12,7 +12,8 @@ from bench.operator_scale.cases import KILLED
 from bench.operator_scale.sides import WRITES
 from bench.servers import api_server
 from keepstep_operator.runtime.reconcile.jobs import LARGE_JOB_PODS
-from tests.repeats import repeats
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +24,7 @@ def server(tmp_path_factory):
 
 # The status, the Service and each pod.
 @pytest.mark.parametrize(
-    ("name", "writes"), [("many-jobs", [2 + 4]), *repeats(("large-job", [2 + 32]), ("growth", None))]
+    ("name", "writes"), [("many-jobs", [2 + 4]), ("large-job", [2 + 32]), ("growth", None)]
 )
 def test_a_case_runs(server, monkeypatch, tmp_path, name, writes):
     # A server for each side would take most of the time, and only timings need one.
@@ -33,7 +34,6 @@ def test_a_case_runs(server, monkeypatch, tmp_path, name, writes):
     assert samples[OURS].get(WRITES) == writes
 
 
-@pytest.mark.slow
 def test_a_resize_costs_one_request_to_each_pod_for_each_step_and_no_write_or_pass(
     server, monkeypatch, tmp_path
 ):

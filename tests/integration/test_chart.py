@@ -13,6 +13,7 @@ from keepstep_client import assets
 from keepstep_client.errors import CommandError
 from keepstep_client.local.commands import run, succeeds
 from keepstep_operator.settings import LeaseName, Settings
+from tests.repeats import repeats
 
 CHART = assets.path("charts/keepstep")
 CRD = "crd/trainingjobs.keepstep.dev"
@@ -33,7 +34,9 @@ class Release:
     def helm(self, *arguments):
         return run("helm", f"--namespace={NAMESPACE}", *arguments, env=self.env)
 
-    def install(self, *values, chart=CHART):
+    def install(self, *values, chart=CHART, crds=False):
+        """The definitions take most of the time, and stay once they are there."""
+        values = values if crds else (*values, "installCRD=false")
         # Given no values, Helm would keep those of the test before.
         options = ("--reset-values", *(f"--set={value}" for value in values))
         return self.helm("upgrade", "--install", "keepstep", chart, *options)
@@ -62,7 +65,7 @@ def test_chart_passes_lint(release):
     release.helm("lint", "--strict", CHART, f"--set={MINIO}")
 
 
-@pytest.mark.parametrize("user", ["fixedUser=auto", "fixedUser=false"])
+@pytest.mark.parametrize("user", ["fixedUser=auto", *repeats("fixedUser=false")])
 def test_pods_pass_restricted_admission(release, user):
     release.install(MINIO, user)
     for deployment in ("keepstep-operator", "keepstep-minio"):
@@ -76,7 +79,7 @@ def test_pods_pass_restricted_admission(release, user):
 
 
 def test_operator_may_manage_pods_but_not_read_secrets(release):
-    release.install(MINIO)
+    release.install(MINIO, crds=True)
     account = f"--as=system:serviceaccount:{NAMESPACE}:keepstep-operator"
 
     def may(*action, namespace="default"):
@@ -93,7 +96,7 @@ def test_operator_may_manage_pods_but_not_read_secrets(release):
 
 
 def test_helm_upgrades_the_crd_and_keeps_it_on_uninstall(release, tmp_path):
-    release.install()
+    release.install(crds=True)
     newer = shutil.copytree(CHART, tmp_path / "keepstep")
     file = newer / "files/trainingjobs.yaml"
     crd = yaml.load(file.read_text(), yaml.CSafeLoader)
@@ -103,7 +106,7 @@ def test_helm_upgrades_the_crd_and_keeps_it_on_uninstall(release, tmp_path):
     )
     file.write_text(yaml.dump(crd, Dumper=yaml.CSafeDumper))
 
-    release.install(chart=newer)
+    release.install(chart=newer, crds=True)
     release.uninstall()
 
     schema = release.get(CRD)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
@@ -138,7 +141,9 @@ def test_minio_credentials_go_only_to_the_named_namespaces(release):
     assert set(copies.split()) == {"research", NAMESPACE}
 
 
-@pytest.mark.parametrize("values", [[], [MINIO], ["storage.url=gs://team", "storage.identity=Workload"]])
+@pytest.mark.parametrize(
+    "values", [[], [MINIO], *repeats(["storage.url=gs://team", "storage.identity=Workload"])]
+)
 def test_the_notes_warn_only_of_a_release_without_storage(release, values):
     assert ("WARNING" in release.install(*values)) == (not values)
 
@@ -156,7 +161,7 @@ def test_an_upgrade_from_a_single_unelected_replica_ends_it_first_and_can_be_und
         (older / "templates" / name).unlink()
     shutil.copytree(Path(__file__).parents[1] / "fixtures/chart-0.1.0", older, dirs_exist_ok=True)
     release.helm("uninstall", "keepstep", "--ignore-not-found")
-    release.install("image.tag=1", chart=older)
+    release.install("image.tag=1", chart=older, crds=True)
 
     release.helm("upgrade", "keepstep", CHART, "--reuse-values", "--set=image.tag=2")
     assert (operator_spec(release)["replicas"], operator_spec(release)["strategy"]["type"]) == (2, "Recreate")
@@ -169,6 +174,7 @@ def test_an_upgrade_from_a_single_unelected_replica_ends_it_first_and_can_be_und
     assert (operator_spec(release)["replicas"], operator_spec(release)["strategy"]["type"]) == (1, "Recreate")
 
 
+@pytest.mark.slow
 def test_an_upgrade_leaves_the_withdrawn_minio_image_unless_the_store_is_serving_from_it(release, tmp_path):
     def image():
         return release.get("deployment/keepstep-minio")["spec"]["template"]["spec"]["containers"][0]["image"]
@@ -194,7 +200,7 @@ def test_an_upgrade_leaves_the_withdrawn_minio_image_unless_the_store_is_serving
 
 
 def test_a_scoped_release_has_no_right_beyond_its_namespaces(release):
-    release.install("namespaces={research}", "watchNodes=false", "log.level=debug")
+    release.install("namespaces={research}", "watchNodes=false", "log.level=debug", crds=True)
     kinds = set(re.findall(r"^kind: (\w+)", release.helm("get", "manifest", "keepstep"), re.MULTILINE))
     assert kinds == {"CustomResourceDefinition", "Deployment", "Role", "RoleBinding", "ServiceAccount"}
     roles = release.kubectl("get", "roles", "-A", "-l", "app.kubernetes.io/name=keepstep", "--no-headers")

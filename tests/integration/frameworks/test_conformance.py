@@ -52,6 +52,7 @@ def test_it_learns_and_imports_no_other_framework(calm, framework):
     assert set(imported) - ({"jax"} if framework == "tensorflow" else set()) == {framework}
 
 
+@quick_in_torch
 def test_stops_kills_and_other_sizes_in_both_stages_change_no_bit(train, calm, tmp_path):
     def interrupt(workers, *cue):
         ended = train(tmp_path, workers, cue=cue)

@@ -44,6 +44,7 @@ def test_an_evaluator_scores_every_checkpoint_however_late_it_comes(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_an_evaluator_keeps_up_with_a_run(tmp_path):
     ended = run_workers("counting.py", tmp_path, 2, every_steps=4, evaluator=True)
     assert ended.of("evaluator-0")["visits"] == [3] * 23

@@ -5,8 +5,8 @@ from secrets import token_hex
 import pytest
 
 from bench.servers import api_server
+from tests.integration.operator.admin import Admin
 from tests.integration.operator.sites import Site
-from tests.kubectl import Kubectl
 from tests.waiting import eventually
 
 
@@ -14,7 +14,7 @@ from tests.waiting import eventually
 def kubectl(tmp_path_factory):
     """A real API server with the CRD, and no nodes."""
     with api_server(tmp_path_factory.mktemp("api")) as server:
-        kubectl = Kubectl(server.env)
+        kubectl = Admin(server.env)
         kubectl("apply", "-f", str(Path(__file__).parents[3] / "crds"))
         eventually(lambda: kubectl.attempt("get", "tj,tsw").returncode == 0)
         yield kubectl

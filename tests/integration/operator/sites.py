@@ -15,14 +15,14 @@ from prometheus_client.parser import text_string_to_metric_families
 from bench.servers import free_ports
 from keepstep_client import assets
 from keepstep_client.local.commands import run
+from tests.integration.operator.admin import Admin
 from tests.integration.operator.agents import TRAINING, Agent
 from tests.integration.operator.api_proxy import ApiProxy
-from tests.kubectl import Kubectl
 from tests.proxy import serving
 from tests.waiting import eventually
 
 
-class Site(Kubectl):
+class Site(Admin):
     """As kubectl, it is an administrator's, set to the release's namespace. There is no kubelet."""
 
     def __init__(self, admin, folder, namespace, *values):
@@ -31,13 +31,15 @@ class Site(Kubectl):
         (folder / "kubeconfig").write_text(json.dumps(config))
         super().__init__({**admin.env, "KUBECONFIG": str(folder / "kubeconfig")}, namespace)
         self._config, self._folder, self._running = config, folder, ExitStack()
-        self("create", "namespace", namespace)
+        self.request("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
         values = ("installCRD=false", f"namespaces={{{namespace}}}", *values)
         chart = assets.path("charts/keepstep")
         run("helm", "install", "keepstep", chart, *(f"--set={each}" for each in values), env=self.env)
-        (container,) = self.get("deployment/keepstep-operator")["spec"]["template"]["spec"]["containers"]
+        operator = self.request("GET", f"/apis/apps/v1/namespaces/{namespace}/deployments/keepstep-operator")
+        (container,) = operator["spec"]["template"]["spec"]["containers"]
         self._settings = {each["name"]: each["value"] for each in container["env"]}
-        self._token = self("create", "token", "keepstep-operator").strip()
+        account = f"/api/v1/namespaces/{namespace}/serviceaccounts/keepstep-operator"
+        self._token = self.request("POST", f"{account}/token", {"spec": {}})["status"]["token"]
 
     def kubeconfig(self, proxy=None):
         """The operator's."""
@@ -73,10 +75,6 @@ class Site(Kubectl):
     def close(self):
         self._running.close()
         self("delete", "trainingsweeps,trainingjobs", "--all", "--wait=false")
-
-    def set_status(self, kind, name, **status):
-        options = ("--subresource=status", "--type=merge", "--patch-file=/dev/stdin")
-        self("patch", kind, name, *options, stdin={"status": status})
 
     def run_pods(self, job, attempt=1, replicas=2, agent=None, last_agent=None):
         """Plays the kubelet until the attempt has started. Returns the agent that answers for its pods.

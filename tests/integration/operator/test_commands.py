@@ -10,6 +10,7 @@ from keepstep_client import Client, NotFoundError, WaitTimeoutError, assets
 from tests.command import Keepstep
 from tests.integration.operator.sites import trainer
 from tests.kubectl import training_job
+from tests.repeats import repeats
 from tests.unit.client.test_convert import replica, tfjob
 from tests.waiting import eventually
 
@@ -73,6 +74,7 @@ def test_a_script_can_tell_each_ending_by_its_exit_code(served):
     assert "no edit can change that" in keepstep.fails("resume", "doomed")
 
 
+@pytest.mark.slow
 def test_one_flag_gives_up_at_the_first_fault_and_notes_reach_every_command(served, script):
     keepstep = Keepstep(served.env)
     submitted = keepstep.attempt("submit", script, "--image=tf", "--objective=val_auc", "--backoff-limit=0")
@@ -88,7 +90,7 @@ def test_one_flag_gives_up_at_the_first_fault_and_notes_reach_every_command(serv
     assert [served.reasons("train").count(each) for each in ("Objective", "Data", "Restarting")] == [1, 1, 0]
 
 
-@pytest.mark.parametrize(("exit_code", "ours"), [(0, 0), (1, 3)])
+@pytest.mark.parametrize(("exit_code", "ours"), [(1, 3), *repeats((0, 0))])
 def test_a_job_that_expires_at_once_is_seen_to_end(served, tmp_path, exit_code, ours):
     keepstep = Keepstep(served.env)
     served.apply(training_job("brief", role={"replicas": 1}, backoffLimit=0, ttlSecondsAfterFinished=0))

@@ -33,10 +33,7 @@ def run_pods(kubectl, job, attempt, agent):
     names = [f"{job}-worker-{index}-{attempt}" for index in range(2)]
     eventually(lambda: set(names) <= set(kubectl.pods(job)))
     for name in names:
-        status = {"phase": "Running", "podIP": agent.ip, "containerStatuses": [trainer()]}
-        kubectl(
-            "patch", "pod", name, "--subresource=status", "--type=merge", "-p", json.dumps({"status": status})
-        )
+        kubectl.set_status("pod", name, phase="Running", podIP=agent.ip, containerStatuses=[trainer()])
     kubectl.until(job, lambda status: "startTime" in status["attempts"][-1])
 
 
@@ -74,6 +71,7 @@ def test_a_pod_lost_while_the_operator_is_down_is_one_free_restart(kubectl, oper
     eventually(lambda: 'training_job="lost"' not in operator.metrics())
 
 
+@pytest.mark.slow
 def test_a_new_operator_leaves_a_running_job_alone(kubectl, operator, agent):
     kubectl.apply(training_job("steady"))
     run_pods(kubectl, "steady", 1, agent)

@@ -14,9 +14,9 @@ PINNED = {"limits": {"cpu": 4, "memory": "8Gi"}}
 DISK = "ephemeral-storage"
 
 
-def admitted(kubectl, spec, *options):
+def admitted(kubectl, spec, namespace=None):
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec}
-    return json.loads(kubectl("create", "--dry-run=server", "-o", "json", "-f", "-", *options, stdin=pod))
+    return kubectl.dry_run(pod, namespace)
 
 
 def built(training_job, **agent):
@@ -90,7 +90,7 @@ def test_a_pod_that_names_no_user_passes_restricted_pod_security(kubectl):
     container = {"securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}}
     pod = {"securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}}
     spec = built(job(container=container, pod_spec=pod))
-    assert "runAsUser" not in json.dumps(admitted(kubectl, spec, "--namespace=restricted"))
+    assert "runAsUser" not in json.dumps(admitted(kubectl, spec, "restricted"))
 
 
 def test_the_operator_may_block_its_jobs_deletion_where_that_takes_a_right(site):

@@ -1,6 +1,7 @@
 """What the API server accepts, fills in and refuses."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -55,7 +56,7 @@ def on_volume(**source):
 
 def test_a_volume_can_be_the_storage(kubectl):
     job = on_volume(persistentVolumeClaim={"claimName": "runs"})
-    assert "created" in kubectl("create", "--dry-run=server", "-f", "-", stdin=job)
+    assert kubectl.dry_run(job)["metadata"]["uid"]
 
 
 @pytest.mark.parametrize(
@@ -84,7 +85,7 @@ def test_run_and_warm_start_cannot_change(kubectl, change, field):
     ],
 )
 def test_gpus_and_staging_volumes_that_can_work_are_accepted(kubectl, job):
-    assert "created" in kubectl("create", "--dry-run=server", "-f", "-", stdin=job)
+    assert kubectl.dry_run(job)["metadata"]["uid"]
 
 
 def test_a_job_stored_with_unequal_gpus_can_be_edited_until_they_are_equal(kubectl):
@@ -114,7 +115,7 @@ def test_a_job_stored_with_unequal_gpus_can_be_edited_until_they_are_equal(kubec
 
 def test_every_role_is_accepted(kubectl):
     job = with_roles(chief=1, ps=998, evaluator=1)
-    spec = json.loads(kubectl("create", "--dry-run=server", "-o", "json", "-f", "-", stdin=job))["spec"]
+    spec = kubectl.dry_run(job)["spec"]
     assert spec["roles"]["evaluator"]["waitSeconds"] == 600
 
 
@@ -124,7 +125,7 @@ def test_defaults_are_filled_in_and_the_template_is_kept_whole(kubectl):
     worker = job["spec"]["roles"]["worker"]
     del worker["replicas"]
     worker["template"]["metadata"] = {"labels": {"team": "a"}}
-    spec = json.loads(kubectl("create", "--dry-run=server", "-o", "json", "-f", "-", stdin=job))["spec"]
+    spec = kubectl.dry_run(job)["spec"]
     del worker["template"]["spec"]["containers"][0]["args"]
     assert spec == {
         "backoffLimit": 3,
@@ -216,9 +217,8 @@ def test_the_examples_are_valid(kubectl, example):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_an_invalid_job_is_refused_by_field(kubectl, job, field):
-    result = kubectl.attempt("apply", "--dry-run=server", "-f", "-", stdin=job)
-    assert result.returncode != 0
-    assert field in result.stderr
+    with pytest.raises(AssertionError, match=re.escape(field)):
+        kubectl.dry_run(job)
 
 
 @pytest.mark.parametrize("checkpoints", [None, {"storage": {**STORAGE, "url": "s3://other"}}])

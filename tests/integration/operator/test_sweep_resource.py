@@ -30,7 +30,7 @@ def drawn(space, **spec):
     ids=["the largest grid", "a whole number as a bound", "wide", "adaptive", "the same objective twice"],
 )
 def test_what_is_accepted_the_operator_can_read(kubectl, sweep):
-    stored = json.loads(kubectl("create", "--dry-run=server", "-o", "json", "-f", "-", stdin=sweep))
+    stored = kubectl.dry_run(sweep)
     stored["metadata"]["resourceVersion"] = "1"
     assert set(TrainingSweep.model_validate(stored).spec.space) == set(sweep["spec"]["space"])
 
@@ -47,9 +47,7 @@ def test_the_trials_of_a_sweep_stored_with_unequal_gpus_are_accepted_and_get_the
     stored["metadata"]["creationTimestamp"] = "2026-01-01T00:00:00Z"
     trial = Trial.model_construct(number=0, job="a-0", parameters={"x": "1"})
     job = build_trial(TrainingSweep.model_validate(stored), trial)
-    roles = json.loads(kubectl("create", "--dry-run=server", "-o", "json", "-f", "-", stdin=job))["spec"][
-        "roles"
-    ]
+    roles = kubectl.dry_run(job)["spec"]["roles"]
     (trainer,) = roles["chief"]["template"]["spec"]["containers"]
     assert (trainer["resources"]["limits"], roles["worker"]["gpus"]) == (
         {"nvidia.com/gpu": str(chief or 0)},
@@ -85,7 +83,7 @@ REFUSED = {
 @pytest.mark.parametrize("words", REFUSED)
 def test_an_empty_or_contradictory_sweep_is_refused(kubectl, words):
     with pytest.raises(AssertionError, match=words):
-        kubectl("create", "--dry-run=server", "-f", "-", stdin=REFUSED[words])
+        kubectl.dry_run(REFUSED[words])
 
 
 def test_the_search_is_fixed_and_its_pace_and_template_are_not(kubectl):

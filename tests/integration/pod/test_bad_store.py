@@ -10,6 +10,7 @@ from keepstep.protocol.records import StoreState
 from keepstep_agent.storage import open_store
 from keepstep_agent.storage.buckets import retries
 from tests.integration.pod.pod import variables_for
+from tests.repeats import repeats
 from tests.waiting import eventually
 
 
@@ -41,7 +42,7 @@ def test_a_restart_does_not_wait_for_a_stopped_scripts_log(new_pod, proxied, pro
     assert eventually(lambda: proxy.spoiled) == ["stall"]
 
 
-@pytest.mark.parametrize(("fault", "words"), [("403", "AccessDenied"), ("507", "StorageFull")])
+@pytest.mark.parametrize(("fault", "words"), [("403", "AccessDenied"), *repeats(("507", "StorageFull"))])
 def test_a_refused_last_save_is_named_and_measured_until_it_is_stored(new_pod, proxied, proxy, fault, words):
     def error_metric():
         (line,) = (

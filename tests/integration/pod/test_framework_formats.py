@@ -194,7 +194,9 @@ def replay(source, target, last):
 
 
 @pytest.mark.parametrize("has_earlier", [False, True])
-@pytest.mark.parametrize(("saver", "last"), [("dcp", ".metadata"), ("trainer", "trainer_state.json")])
+@pytest.mark.parametrize(
+    ("saver", "last"), [("dcp", ".metadata"), *repeats(("trainer", "trainer_state.json"))]
+)
 def test_a_step_folder_counts_only_once_it_is_whole(saved, script, saver, last, has_earlier):
     first, second = saved(saver)
     if has_earlier:
@@ -205,7 +207,9 @@ def test_a_step_folder_counts_only_once_it_is_whole(saved, script, saver, last, 
     assert list_files(script.checkpoint / "mirror" / second.name).keys() == list_files(second).keys()
 
 
-@pytest.mark.parametrize(("saver", "last"), [("dcp", ".metadata"), ("trainer", "trainer_state.json")])
+@pytest.mark.parametrize(
+    ("saver", "last"), [("dcp", ".metadata"), *repeats(("trainer", "trainer_state.json"))]
+)
 def test_a_folder_that_is_written_again_stays_as_it_was_until_that_is_done(saved, script, saver, last):
     first, second = saved(saver)
     list(replay(first, target := script.here / first.name, last))
@@ -229,6 +233,7 @@ def test_a_shard_that_is_shorter_than_its_index_says_is_not_whole(script):
         assert script.staged() == expected
 
 
+@pytest.mark.slow
 def test_the_trainers_best_folder_is_kept_beside_its_newest(saved, script):
     first, second = saved("trainer")
     for name in ("checkpoint-8", "checkpoint-9"):

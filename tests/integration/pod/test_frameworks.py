@@ -41,7 +41,7 @@ def _own_network(isolated):  # noqa: F811
         pytest.skip("needs a network of its own")
 
 
-@pytest.mark.parametrize("framework", SUMS)
+@pytest.mark.parametrize("framework", ["JAX", *repeats("PyTorch")])
 def test_python_finds_its_peers(new_group, framework):
     pods = [pod.launch(*PYTHON, "-c", SUMS[framework]) for pod in new_group(framework)]
     for rank, (code, report) in enumerate(pod.ended() for pod in pods):

@@ -10,35 +10,54 @@ from prometheus_client.parser import text_string_to_metric_families
 from keepstep_agent.storage import open_store
 from keepstep_agent.storage.catalog import Catalog
 from tests.integration.pod.pod import variables_for
+from tests.repeats import repeats
 from tests.workers import SCRIPTS, result_in
 
-BEGIN = "import sys, keepstep\nrun = keepstep.init()\n"
+BEGIN = {
+    "numpy": f"""
+import sys, keepstep, numpy as np
+sys.path.append({str(SCRIPTS.parents[1])!r})
+from keepstep._core import process, settings
+from tests.numpy_backend import NumPyBackend
+run, total = keepstep.Run(process.start(settings.Options(), NumPyBackend)), np.zeros(())
+def add(rows): total[...] += rows.sum()
+""",
+    "tensorflow": """
+import sys, keepstep, numpy as np, tensorflow as tf
+run, total = keepstep.init(), tf.Variable(0.0)
+def add(rows): total.assign_add(tf.reduce_sum(rows))
+""",
+}
+
+
+@pytest.fixture(params=["numpy", *repeats("tensorflow")])
+def begin(request):
+    return BEGIN[request.param]
 
 
 def piped(pod, script):
-    return pod.launch("bash", "-c", '"$0" -c "$1" | cat', sys.executable, BEGIN + script).ended()
+    return pod.launch("bash", "-c", '"$0" -c "$1" | cat', sys.executable, script).ended()
 
 
-def test_a_pipe_does_not_hide_that_the_script_failed(new_pod):
-    assert piped(new_pod(), "sys.exit('The data is missing.')")[1].outcome == "Failed"
+def test_a_pipe_does_not_hide_that_the_script_failed(new_pod, begin):
+    assert piped(new_pod(), begin + "sys.exit('The data is missing.')")[1].outcome == "Failed"
 
 
-def test_a_real_script_is_stored_measured_and_resumed(new_pod):
+def test_a_real_script_is_stored_measured_and_resumed(new_pod, begin):
     script = """
-import time, tensorflow as tf, numpy as np
-total = tf.Variable(0.0)
+import time
 for step, batch in run.steps(%d, state={"total": total}, data=np.ones(10), batch_size=4):
-    total.assign_add(tf.reduce_sum(batch))
+    add(batch)
     run.log({"total": total, 'odd "name"': float("nan")})
     time.sleep(0.5 * (step <= 5))  # steps that a stop would have to wait for
 try: sys.exit(2)
 except SystemExit as caught: sys.exit(caught.code - 2)
 """
-    code, report = piped(new_pod(), script % 5)
+    code, report = piped(new_pod(), begin + script % 5)
     assert (code, report.outcome, report.checkpoint) == (0, "Finished", "000001-000000000005")
     assert (report.stop_seconds >= 1, report.commit_seconds > 0) == (True, True)
 
-    second = new_pod().launch(sys.executable, "-c", BEGIN + script % 8)
+    second = new_pod().launch(sys.executable, "-c", begin + script % 8)
     code, report = second.ended()
     assert (code, report.resumed_step, report.step, report.metrics["total"]) == (0, 5, 8, "32")
 

@@ -12,6 +12,7 @@ from keepstep.protocol.records import Report
 from keepstep_agent.storage import open_store
 from keepstep_agent.storage.transfer import read_manifest
 from tests.integration.pod.pod import variables_for
+from tests.repeats import repeats
 from tests.waiting import eventually
 from tests.workers import SCRIPTS, result_in
 
@@ -125,8 +126,10 @@ PLAIN = ARCHIVES + 'archive("a.keras", "one")'
     ("first", "second", "refusal"),
     [
         (LIBRARY, PLAIN + '; wait_for("never")', "CannotResume"),
-        (LIBRARY, "", "WarmStartFailed"),
-        (PLAIN, 'announce("Starting"); raise FileNotFoundError', "CannotResume"),
+        *repeats(
+            (LIBRARY, "", "WarmStartFailed"),
+            (PLAIN, 'announce("Starting"); raise FileNotFoundError', "CannotResume"),
+        ),
         (PLAIN, 'save(5); wait_for("never")', "WarmStartFailed"),
     ],
     ids=["plain saves", "plain finishes", "library raises", "library saves"],

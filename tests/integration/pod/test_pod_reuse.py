@@ -204,6 +204,7 @@ print(os.environ["KEEPSTEP_LEADER_ADDRESS"], "KEEPSTEP_STANDBY" in os.environ)
 """
 
 
+@pytest.mark.slow
 def test_the_library_waits_before_tensorflows_runtime_starts_and_learns_its_peers(new_pod):
     pod = new_pod(workers=["127.0.0.9:1"])
     pod.assign("Prepare", successor=1)

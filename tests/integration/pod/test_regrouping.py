@@ -26,7 +26,7 @@ def epochs_in(table):
     return [int(row.partition(",")[0]) for row in table.read_text().splitlines()[1:]]
 
 
-@pytest.mark.parametrize("data", ["dataset", *slow("arrays", "function", "generator")])
+@pytest.mark.parametrize("data", slow("dataset", "arrays", "function", "generator"))
 def test_survivors_keep_their_process_and_all_end_with_the_bits_of_a_calm_run(new_job, data):
     job = new_job(2, data=data)
     survivor = job.process_of(1)

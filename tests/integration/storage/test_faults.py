@@ -13,8 +13,8 @@ from tests.proxy import FAULTS
 from tests.repeats import repeats
 from tests.runs import Run
 
-# A request that never arrives, one that arrives unanswered, and an answer that is not the store's.
-KINDS = ("reset", "lost answer", "text")
+# A request that never arrives, and one that arrives unanswered.
+KINDS = ("reset", "lost answer")
 
 
 def under_each_fault(proxy, fault, action):

@@ -3,6 +3,8 @@
 import io
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep_agent.storage.buckets.bucket import PART_BYTES
 from keepstep_agent.storage.catalog import list_checkpoints
@@ -49,7 +51,8 @@ def test_the_open_uploads_of_earlier_writers_are_aborted(run):
     assert left == [0, 1, 1]
 
 
-@in_buckets("minio", repeated=["seaweedfs"])
+@pytest.mark.slow
+@in_buckets("minio", "seaweedfs")
 def test_more_than_a_page_of_checkpoints_is_listed_whole(run):
     def begin(step):
         run.store.upload(f"{CheckpointId(1, step).folder}/weights", io.BytesIO(), 0)

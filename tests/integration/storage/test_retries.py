@@ -44,7 +44,7 @@ def test_no_passing_fault_of_any_request_is_seen(run, proxied, gate, fault):
     assert (run.store.children("checkpoints"), len(gate.spoiled) > 15) == ([str(CheckpointId(1, 10))], True)
 
 
-@in_buckets("gcs", "azurite", repeated=["minio"])
+@in_buckets("gcs", repeated=["azurite", "minio"])
 def test_at_five_percent_of_errors_little_is_sent_twice(place, proxied, gate, monkeypatch):
     # The least that each takes, so that a modest file has many parts.
     monkeypatch.setattr(bucket, "PART_BYTES", part := (5 << 20 if place.scheme == "s3" else 1 << 20))

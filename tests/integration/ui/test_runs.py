@@ -63,6 +63,7 @@ def test_a_run_shows_both_stages_and_its_best_checkpoint(page, ui, folder):
     assert page.evaluate("navigator.clipboard.readText()") == f"keepstep.load('{folder}/calm/{best['step']}')"
 
 
+@pytest.mark.slow
 def test_a_zoom_by_mouse_or_keys_holds_for_all_charts_and_survives_a_reload(page, ui):
     def shown():
         return [float(each) for each in re.findall(r"(?:from|to)=([\d.]+)", page.evaluate("location.search"))]
@@ -149,6 +150,7 @@ def test_extreme_values_are_drawn(page, ui, folder, options):
     assert [name for name in curves if not inked(chart(page, f"The curve of {name}."), "line-0")] == []
 
 
+@pytest.mark.slow
 def test_on_a_denser_screen_labels_keep_their_size_and_long_curves_their_quick_stroke(browser, ui, folder):
     checkpoint = shutil.copytree(folder / "diverged/100", folder / "long/100")
     entries = ({"stage": 0, "step": step, "metrics": {"loss": step % 7}} for step in range(3000))

@@ -19,6 +19,7 @@ from keepstep._core.checkpoint import checkpointer
 from keepstep._core.errors import DamagedError, RefusedError
 from keepstep._core.resuming.warm_start import WarmStart
 from tests.pieces import written_keys
+from tests.repeats import repeats
 
 FRAMEWORK = "torch"
 X = torch.linspace(-1, 1, 42).sin().view(14, 3)
@@ -118,10 +119,12 @@ def test_an_edited_rate_is_taken_up_and_said(restart, capsys):
     "schedule",
     [
         lambda optimizer, steps: lr_scheduler.CosineAnnealingLR(optimizer, steps + steps // 8),
-        lambda optimizer, steps: lr_scheduler.LinearLR(optimizer, 1 / steps, total_iters=2),
-        lambda optimizer, steps: lr_scheduler.OneCycleLR(optimizer, 0.1, 2 * steps),
         lambda optimizer, steps: lr_scheduler.ChainedScheduler([lr_scheduler.StepLR(optimizer, steps // 4)]),
-        lambda optimizer, steps: lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / (steps + 1)),
+        *repeats(
+            lambda optimizer, steps: lr_scheduler.LinearLR(optimizer, 1 / steps, total_iters=2),
+            lambda optimizer, steps: lr_scheduler.OneCycleLR(optimizer, 0.1, 2 * steps),
+            lambda optimizer, steps: lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / (steps + 1)),
+        ),
     ],
 )
 def test_an_edited_schedule_goes_on_from_where_it_would_be(restart, schedule):

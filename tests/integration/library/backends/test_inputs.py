@@ -13,6 +13,7 @@ import pytest
 import tensorflow as tf
 
 from keepstep.protocol.folder import saved_checkpoints
+from tests.repeats import repeats
 from tests.sessions import CrashError, crashing_at, on_all_devices
 
 X = np.arange(10, dtype=np.float32)[:, None]
@@ -75,10 +76,12 @@ def inexact(folder):
         Augmented,
         Reshuffled,
         lambda: shuffled().map(noisy).batch(3).prefetch(2),
-        lambda: shuffled().repeat(2).batch(7),
-        lambda: shuffled().filter(lambda row: row[0] >= 0).cache().shuffle(4).batch(3),
         lambda: (
             lambda context: shuffled().shard(context.num_input_pipelines, context.input_pipeline_id).batch(3)
+        ),
+        *repeats(
+            lambda: shuffled().repeat(2).batch(7),
+            lambda: shuffled().filter(lambda row: row[0] >= 0).cache().shuffle(4).batch(3),
         ),
     ],
 )

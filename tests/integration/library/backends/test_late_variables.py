@@ -61,7 +61,7 @@ def fit(run, model, crash_at=1000):
     return history, [each.numpy().tolist() for each in model.weights]
 
 
-@pytest.mark.parametrize("make", [lazy, pytest.param(stateful, marks=needs_new_keras)])
+@pytest.mark.parametrize("make", [lazy, pytest.param(stateful, marks=[needs_new_keras, pytest.mark.slow])])
 def test_fit_resumes_in_the_middle_of_an_epoch(restart, make):
     calm = fit(restart(checkpoints=False), make())
     with pytest.raises(CrashError):

@@ -17,6 +17,7 @@ from keepstep._core.checkpoint.local.checksums import CHECKSUMS, Checksum
 from keepstep._core.checkpoint.local.folder import WORK
 from keepstep._core.errors import DamagedError, RefusedError
 from keepstep._core.settings import Options, Settings
+from tests.repeats import repeats
 from tests.sessions import CrashError, crashing_at
 
 RELEASED = Path(__file__).parents[3] / "fixtures/format-1/run/checkpoints/000001-000000000006"
@@ -295,7 +296,7 @@ def test_a_run_whose_folder_was_deleted_leaves_the_next_one_alone(restart, tmp_p
     assert (listing(tmp_path), listing(scratch)) == ([], ["stage"])
 
 
-@pytest.mark.parametrize("mine", [[], ["model/notes.txt", "4/notes.txt", "6/notes.txt"]])
+@pytest.mark.parametrize("mine", [*repeats([]), ["model/notes.txt", "4/notes.txt", "6/notes.txt"]])
 def test_a_save_that_is_cut_off_at_any_change_leaves_the_old_or_the_new(restart, tmp_path, monkeypatch, mine):
     monkeypatch.setenv("KEEPSTEP_CHECKPOINT_DIR", str(base := tmp_path / "base"))
     train(restart(), 6)

@@ -7,7 +7,7 @@ import pytest
 from tests.repeats import repeats
 from tests.workers import run_workers
 
-SOME, ALL = "weights_and_clipping own_step reductions shards_and_reducers", ""
+SOME, ALL = "weights_and_clipping own_step", ""
 
 
 @pytest.fixture(scope="module")

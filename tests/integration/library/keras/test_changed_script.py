@@ -127,22 +127,28 @@ def own_loss(power):
     ("before", "now", "words"),
     [
         ({}, {"build": lambda: stack("tanh")}, r"activation of model/0 \(Dense\) from relu to tanh"),
-        ({}, {"build": lambda: stack(between=[layers.ReLU()])}, r"model/1 \(Dense\) to model/1 \(ReLU\)"),
         ({"build": graph}, {"build": lambda: graph(skip=True)}, "the wiring of model"),
-        ({"build": graph}, {"build": lambda: graph(order="ba")}, "the order of the layers: 'b' was model/1"),
         ({"build": lambda: graph(frozen="a")}, {"build": lambda: graph(frozen="b")}, "trains other weights"),
-        ({"optimizer": Adam}, {"optimizer": keras.optimizers.Adamax}, "optimizer from Adam to Adamax"),
         ({}, {"optimizer": lambda: SGD(0.01, 0.9)}, "after the script has changed the momentum"),
         (
             {"init": {"objective": "loss"}},
             {"init": {"objective": "loss"}, "loss": "mae"},
             "could not be compared",
         ),
-        ({}, {"init": {"objective": "loss"}, "loss": "mae"}, "could not be compared"),
-        (
-            {"init": {"objective": "score"}, "metrics": score_in(100)},
-            {"init": {"objective": "score"}, "metrics": score_in(1)},
-            "the objective score could not be compared",
+        *repeats(
+            ({}, {"build": lambda: stack(between=[layers.ReLU()])}, r"model/1 \(Dense\) to model/1 \(ReLU\)"),
+            (
+                {"build": graph},
+                {"build": lambda: graph(order="ba")},
+                "the order of the layers: 'b' was model/1",
+            ),
+            ({"optimizer": Adam}, {"optimizer": keras.optimizers.Adamax}, "optimizer from Adam to Adamax"),
+            ({}, {"init": {"objective": "loss"}, "loss": "mae"}, "could not be compared"),
+            (
+                {"init": {"objective": "score"}, "metrics": score_in(100)},
+                {"init": {"objective": "score"}, "metrics": score_in(1)},
+                "the objective score could not be compared",
+            ),
         ),
     ],
 )
@@ -159,31 +165,31 @@ def test_a_change_that_the_stored_state_does_not_fit_is_refused(script, tmp_path
     [
         ({}, {"optimizer": lambda: SGD(0.01, clipnorm=1.0)}, "clipnorm of model.optimizer from None to 1"),
         ({}, {"loss": "mae"}, "the loss of model from mse to mae"),
-        *repeats(
-            ({"loss": keras.losses.Huber()}, {"loss": keras.losses.Huber(2.0)}, "{Huber: {delta: 2.0}}")
-        ),
-        ({"loss": own_loss(2)}, {"loss": own_loss(3)}, "the loss of model."),
-        ({}, {"metrics": ["mae"]}, "the metrics of model from None to [mae]"),
-        ({}, {"build": lambda: stack(between=[layers.Dropout(0.1)])}, "the dropout and noise of model"),
-        *repeats(
-            ({}, {"build": lambda: stack(kernel_regularizer="l2")}, "the kernel_regularizer of model/0")
-        ),
-        ({"build": graph}, {"build": lambda: graph(factor=3.0)}, "the constants of model"),
         ({"build": Rectified}, {"build": Bent}, "the code of Bent.call"),
-        ({"build": Rectified}, {"build": lambda: Rectified(2.0)}, "the weight of model from 1 to 2"),
         ({"build": scaled(1.0)}, {"build": scaled(5.0)}, "changed what the model computes."),
         *repeats(
+            ({"loss": keras.losses.Huber()}, {"loss": keras.losses.Huber(2.0)}, "{Huber: {delta: 2.0}}"),
+            ({"loss": own_loss(2)}, {"loss": own_loss(3)}, "the loss of model."),
+            ({}, {"metrics": ["mae"]}, "the metrics of model from None to [mae]"),
+            ({}, {"build": lambda: stack(between=[layers.Dropout(0.1)])}, "the dropout and noise of model"),
+            ({}, {"build": lambda: stack(kernel_regularizer="l2")}, "the kernel_regularizer of model/0"),
+            ({"build": graph}, {"build": lambda: graph(factor=3.0)}, "the constants of model"),
+            ({"build": Rectified}, {"build": lambda: Rectified(2.0)}, "the weight of model from 1 to 2"),
             (
                 {"build": activated_by(tf.nn.relu)},
                 {"build": activated_by(tf.nn.tanh)},
                 "what the model computes",
-            )
-        ),
-        ({"loss": weighted_loss([1.0])}, {"loss": weighted_loss([9.0])}, "changed what the loss computes."),
-        (
-            {"init": {"objective": "mae"}, "metrics": ["mae"]},
-            {"init": {"objective": "mae"}, "metrics": ["mae", "mape"]},
-            "the metrics of model from [mae] to [mae, mape]",
+            ),
+            (
+                {"loss": weighted_loss([1.0])},
+                {"loss": weighted_loss([9.0])},
+                "changed what the loss computes.",
+            ),
+            (
+                {"init": {"objective": "mae"}, "metrics": ["mae"]},
+                {"init": {"objective": "mae"}, "metrics": ["mae", "mape"]},
+                "the metrics of model from [mae] to [mae, mape]",
+            ),
         ),
     ],
 )
@@ -204,7 +210,7 @@ def noisy():
 
 
 @pytest.mark.parametrize(
-    ("before", "now"), [(stack, stack), (graph, graph), (Rectified, Commented), *repeats((noisy, noisy))]
+    ("before", "now"), [(graph, graph), (Rectified, Commented), *repeats((stack, stack), (noisy, noisy))]
 )
 def test_names_that_keras_makes_up_and_the_layout_of_code_are_no_change(script, before, now):
     script(before, metrics=[keras.metrics.AUC()])
@@ -247,6 +253,7 @@ def test_a_new_learning_rate_is_the_one_that_trains(script, stages):
     assert script(optimizer=lambda: Adam(0.1), stages=stages, epochs=3, fit={"shuffle": False}).notes == []
 
 
+@pytest.mark.slow
 def test_a_rate_and_a_schedule_may_take_each_others_place(script):
     rates = [0.01, schedules.PiecewiseConstantDecay([99], [0.1, 0.0]), 0.03]
     for epochs, rate in enumerate(rates, 1):
@@ -262,7 +269,10 @@ def test_a_rate_that_only_training_changed_is_restored(script):
 
 @pytest.mark.parametrize(
     ("first", "second", "words"),
-    [(Rectified, Bent, "the code of Bent.call"), (scaled(1.0), scaled(5.0), "what the model computes")],
+    [
+        (Rectified, Bent, "the code of Bent.call"),
+        *repeats((scaled(1.0), scaled(5.0), "what the model computes")),
+    ],
 )
 def test_a_finished_run_keeps_its_export_when_the_model_has_changed(script, tmp_path, first, second, words):
     def digest():

@@ -10,7 +10,8 @@ import pytest
 
 from tests.guides import alike, generative, recipes, sequences, structured, vision
 from tests.guides.running import on_workers, with_plain_keras
-from tests.repeats import repeats
+
+pytestmark = pytest.mark.slow
 
 # Words of what the library must say where workers differ from one process.
 COUPLED, NORMALIZED, SPARSE = "compares the examples", "pass it synchronized=True", "repeated rows"
@@ -23,7 +24,6 @@ SHAPES = {"two-workers": {"workers": 2}, "shards": {"workers": 1, "shards": 3}}
 @dataclass(frozen=True)
 class Model:
     script: Callable
-    quick: bool = False
     # It draws random numbers in its steps.
     noisy: bool = False
     says: tuple[str, ...] = ()
@@ -39,7 +39,7 @@ MODELS = [
     Model(generative.quantized_autoencoder, says=(SPARSE,)),
     Model(generative.diffusion, noisy=True),
     Model(recipes.distillation),
-    Model(recipes.contrastive, says=(COUPLED,), quick=True),
+    Model(recipes.contrastive, says=(COUPLED,)),
     Model(recipes.contrastive_gathered),
     Model(recipes.supervised_contrastive),
     Model(recipes.self_distillation),
@@ -85,11 +85,7 @@ MODELS = [
 ]
 
 
-@pytest.fixture(
-    scope="module",
-    params=[pytest.param(each, marks=() if each.quick else pytest.mark.slow) for each in MODELS],
-    ids=lambda each: each.script.__name__,
-)
+@pytest.fixture(scope="module", params=MODELS, ids=lambda each: each.script.__name__)
 def model(request):
     return request.param
 
@@ -134,7 +130,7 @@ def test_it_matches_plain_keras_or_says_why_not(model, shape, calm, expected):
         assert wrong, "The library warns of a difference that is not there."
 
 
-@pytest.mark.parametrize("shape", [*repeats("two-workers"), "shards"])
+@pytest.mark.parametrize("shape", SHAPES)
 def test_it_ends_with_the_same_bits_after_one_of_two_workers_was_killed(model, shape, calm, tmp_path):
     shape = SHAPES[shape]
     expected, two = calm(**shape), {**shape, "workers": 2}

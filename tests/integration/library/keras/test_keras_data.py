@@ -83,11 +83,17 @@ CASES = {
         },
     ),
 }
+# They take the same way through the code as one of the others.
+ALIKE = ("ragged batches", "scipy", "sparse batches")
 
 
 @pytest.mark.parametrize(
     ("case", "per_call"),
-    [*((each, 1) for each in CASES), *repeats(("ragged batches", 5)), ("sparse batches", 5)],
+    [
+        *((each, 1) for each in CASES if each not in ALIKE),
+        ("sparse batches", 5),
+        *repeats(*((each, 1) for each in ALIKE), ("ragged batches", 5)),
+    ],
 )
 def test_it_trains_as_in_keras(restart, case, per_call):
     layers, data = CASES[case]
@@ -223,7 +229,7 @@ def noisy():
     ("make", "steps", "held"),
     [
         pytest.param(partial(Hooked, "", []), None, False, marks=pytest.mark.slow),
-        (partial(Hooked, "", []), 4, False),
+        pytest.param(partial(Hooked, "", []), 4, False, marks=pytest.mark.slow),
         (partial(Hooked, "", []), 4, True),
         pytest.param(noisy, 4, False, marks=pytest.mark.slow),
     ],

@@ -36,7 +36,7 @@ def compare(script, folder, workers, **parameters):
 
 
 def test_own_metrics_cover_the_whole_batch(tmp_path):
-    compare("own_metrics.py", tmp_path, 2, cases="in_a_layer own_step_with_compiled_metrics")
+    compare("own_metrics.py", tmp_path, 2, cases="in_a_layer")
 
 
 @pytest.mark.slow

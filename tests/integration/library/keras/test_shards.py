@@ -44,6 +44,7 @@ def test_two_workers_with_two_devices_each_compute_what_one_does(tmp_path):
     assert ended.of("worker-1") == ended.result == calm
 
 
+@pytest.mark.slow
 def test_what_the_script_does_around_fit_depends_on_no_number_of_workers(tmp_path):
     kinds = "after_evaluate leader_loads"
     calm = run_workers("sharded.py", tmp_path / "calm", 1, kinds=kinds).result

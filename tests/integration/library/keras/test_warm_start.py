@@ -10,6 +10,7 @@ from keras import layers
 from keepstep._core.errors import RefusedError
 from keepstep._core.resuming.warm_start import WarmStart
 from keepstep.protocol.folder import saved_checkpoints
+from tests.repeats import repeats
 
 X = np.random.default_rng(0).normal(size=(8, 3)).astype("float32")
 
@@ -63,8 +64,8 @@ def at_first_step(run, model):
     ("stored", "own", "taken"),
     [
         (["a", "b", None], ["b", "a", None], [1, 0, 2]),
-        ([None, None], [None, None], [0, 1]),
         ([None, None], ["a", "b"], [0, 1]),
+        *repeats(([None, None], [None, None], [0, 1])),
     ],
 )
 def test_weights_go_by_name_where_the_user_gave_names(warm, stored, own, taken, released):
