@@ -20,6 +20,7 @@ for step, _ in run.steps(100, state={"weight": weight}):
 TRAPS = 'trap "exit 0" TERM; [ $KEEPSTEP_ATTEMPT = 2 ] && exit 0; echo trapped; sleep 600 & wait'
 
 
+@pytest.mark.slow
 def test_a_script_that_raises_ends_failed_with_its_traceback(kubectl):
     text = "$(HOME) $$ 'é' \"x\""
     kubectl.apply(script_job("raises", RAISES, backoffLimit=1, parameters={"text": text}))

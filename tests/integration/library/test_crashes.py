@@ -79,6 +79,7 @@ def test_crashes_change_nothing(restart, tmp_path, examples):
     check()
 
 
+@pytest.mark.slow
 def test_a_finished_run_of_4_epochs_continued_to_10_equals_one_of_10(restart, tmp_path):
     def fit(epochs):
         run = restart()

@@ -68,6 +68,11 @@ def check(tmp_path_factory, workers, devices):
     return interrupted
 
 
+def test_a_kill_between_checkpoints(tmp_path_factory):
+    check(tmp_path_factory, 2, 1)([(11, 1, signal.SIGKILL)])
+
+
+@pytest.mark.slow
 def test_signals_before_a_validation_between_checkpoints_and_among_shards(tmp_path_factory):
     check(tmp_path_factory, 2, 1)([(4, 0, signal.SIGTERM), (11, 1, signal.SIGKILL), (18, 0, signal.SIGTERM)])
 

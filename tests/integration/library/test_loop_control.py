@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from keepstep.protocol.folder import saved_checkpoints
+from tests.repeats import repeats
 from tests.sessions import needs_new_keras
 from tests.variants.scoping import plain_keras
 
@@ -63,7 +64,7 @@ def test_a_profile_covers_the_steps_that_were_asked_for(restart, tmp_path):
     assert steps == [3, 4, 5]
 
 
-@pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
+@pytest.mark.parametrize("policy", ["mixed_float16", *repeats("mixed_bfloat16")])
 def test_mixed_precision_trains_as_in_keras(restart, policy):
     def model():
         keras.utils.set_random_seed(0)

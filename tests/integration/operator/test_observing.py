@@ -8,6 +8,7 @@ import pytest
 from tests.integration.operator.agents import TRAINING
 from tests.integration.operator.sites import trainer
 from tests.kubectl import condition, training_job
+from tests.repeats import repeats
 from tests.waiting import eventually
 
 FINISHED = {"terminated": {"exitCode": 0, "message": '{"outcome": "Finished"}'}}
@@ -79,7 +80,7 @@ def test_status_follows_what_an_autoscaler_says_of_a_pending_pod(served):
         )
 
 
-@pytest.mark.parametrize("how", ["to a shutdown", "which was deleted"])
+@pytest.mark.parametrize("how", ["to a shutdown", *repeats("which was deleted")])
 def test_a_node_that_shuts_down_or_is_deleted_is_lost_at_once_and_for_free(served, how):
     # The job is still restarting when the test ends, so no other test may share its name.
     job = node = how.split()[-1]

@@ -62,7 +62,8 @@ def test_another_takes_over_from_an_uploader_that_falls_silent(
 
 
 @pytest.mark.parametrize(
-    ("of_leader", "best", "resumed"), [([10], 20, 10), ([10, 20], 20, 25), ([10], 25, 25), ([], 20, 0)]
+    ("of_leader", "best", "resumed"),
+    [([10], 20, 10), ([10, 20], 20, 25), ([], 20, 0), *repeats(([10], 25, 25))],
 )
 def test_a_rescued_step_never_skips_a_best_checkpoint_that_was_lost(new_pod, of_leader, best, resumed):
     new_pod().launch_code(f"for step in {of_leader}: commit(step)").ended()

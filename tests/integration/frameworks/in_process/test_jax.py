@@ -15,6 +15,7 @@ from keepstep._backends.jax.codec import JaxCodec
 from keepstep._backends.jax.state import State
 from keepstep._core.errors import RefusedError
 from tests.pieces import written_keys
+from tests.repeats import repeats
 
 FRAMEWORK = "jax"
 X = np.sin(np.linspace(-1, 1, 42, dtype="float32")).reshape(14, 3)
@@ -108,7 +109,7 @@ def test_weak_and_numpy_arrays_come_back_as_such(restart):
     assert ((state := run_for(2))["rate"].weak_type, state["buffer"].tolist()) == (True, [1, 1, 0])
 
 
-@pytest.mark.parametrize("compile", [lambda each: each, nnx.jit, jax.jit])
+@pytest.mark.parametrize("compile", [nnx.jit, jax.jit, *repeats(lambda each: each)])
 def test_an_nnx_module_moves_its_statistics_and_its_streams(restart, compile, monkeypatch):
     # On a GPU the run would else be refused here, or be in doubt for another reason.
     monkeypatch.setattr(private, "has_started", lambda: False)

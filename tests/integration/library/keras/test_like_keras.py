@@ -35,8 +35,9 @@ def compare(script, folder, workers, **parameters):
     return ended.output
 
 
+@pytest.mark.slow
 def test_own_metrics_cover_the_whole_batch(tmp_path):
-    compare("own_metrics.py", tmp_path, 2, cases="in_a_layer")
+    compare("own_metrics.py", tmp_path, 2, cases="in_a_layer own_step_with_compiled_metrics")
 
 
 @pytest.mark.slow

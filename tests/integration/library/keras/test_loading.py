@@ -164,7 +164,8 @@ class WithOwnGenerator(Examples):
         self.also = lambda x: x + self.noise.random()
 
 
-@pytest.mark.parametrize("data", [PROCESSES, *repeats(THREADS)])
+@pytest.mark.slow
+@pytest.mark.parametrize("data", [PROCESSES, THREADS])
 def test_a_loader_whose_items_depend_on_those_before_is_not_spread(train, between_steps, capsys, data):
     *result, _ = train(WithOwnGenerator, data)
     assert "since loading changes noise" in capsys.readouterr().err

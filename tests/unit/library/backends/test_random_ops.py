@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 from keepstep._backends.tensorflow.patches import keras3, random_ops
+from tests.repeats import repeats
 
 ROWS = np.arange(24, dtype=np.float32).reshape(8, 3)
 
@@ -37,7 +38,7 @@ def draw_all(x):
     }
 
 
-@pytest.mark.parametrize("xla", [True, False])
+@pytest.mark.parametrize("xla", [*repeats(True), False])
 def test_each_draw_runs_and_follows_from_the_seed(seed, xla):
     draw = tf.function(draw_all, jit_compile=xla, input_signature=[tf.TensorSpec([None, 3])], autograph=False)
     first, second = draw(ROWS), draw(ROWS)
