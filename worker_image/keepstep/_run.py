@@ -235,7 +235,7 @@ class Run:
             profile=profile,
             export=export,
         )
-        with self._exiting_if_peer_lost(), self._session.between_stages.call():
+        with self._exiting_if_peer_lost(), self._session.between_stages.call(is_stage=True):
             return trainer.fit(model, arguments)
 
     def evaluate(
@@ -354,7 +354,7 @@ class Run:
             if self._keras_api or batch_spec:
                 self._keras.exporter.export(model, batch_spec, required=True)
             else:
-                cast("LocalBackend", session.backend).export(model, session.stages, session.directory)
+                cast("LocalBackend", session.backend).export(model, session.stages, session.exports)
 
     def cache(
         self,

@@ -12,7 +12,8 @@ from keepstep.protocol.names import PROCESSES
 from tests import fork_server
 from tests.integration.frameworks.marks import quick_in_torch
 from tests.integration.pod.conftest import new_pod, on_volume  # noqa: F401
-from tests.integration.pod.job import ELASTIC, Job, new_job  # noqa: F401
+from tests.integration.pod.job import Job, new_job  # noqa: F401
+from tests.integration.pod.places import go_on, job_that_waits, reach
 from tests.integration.pod.pod import variables_for
 from tests.workers import SCRIPTS, run_workers
 
@@ -95,35 +96,20 @@ def test_a_survivor_keeps_its_process_when_a_peer_dies_in_the_last_step_of_a_sta
     assert result == run_workers(SCRIPT, tmp_path / "calm", 1, **given).result
 
 
-def job_that_waits(new_pod, folder, places, workers, **given):
-    job = Job(new_pod, folder, SCRIPT, epochs=1, **given)
-    for place in places:
-        (folder / f"wait in {place}").touch()
-    for index in range(workers):
-        job.add(index, joins=False)
-    job.assign(*range(workers))
-    return job
-
-
-def reach(job, place):
-    for each in job.members:
-        job.until(each, lambda _, mark=job.pods[each].path / f"is in {place}": mark.exists())
-
-
 @quick_in_torch
 @pytest.mark.usefixtures("new_job")
 def test_a_survivor_outlives_losses_in_the_scripts_own_code_and_stores_the_model(
     new_pod, tmp_path, framework
 ):
     places = ["the code before stage 0", "the code before stage 1", "the code after the export"]
-    job = job_that_waits(new_pod, tmp_path, places, 2, framework=framework, stages=2)
+    job = job_that_waits(new_pod, tmp_path, SCRIPT, 2, places, epochs=1, framework=framework, stages=2)
     survivor = job.process_of(1)
     for place, members in zip(places, [(1, 0), (0, 1), (1,)], strict=True):
         reach(job, place)
         job.assign(*members)
         job.until(1, lambda report: report.shards)
         assert job.process_of(1) == survivor
-        (tmp_path / f"wait in {place}").unlink()
+        go_on(job, place)
     report = job.pods[1].ended()[1]
     assert (report.outcome, report.inexact, "model" in report.outputs) == ("Finished", "", True)
     result = json.loads((job.pods[1].path / "result").read_text())
@@ -134,11 +120,11 @@ def test_a_survivor_outlives_losses_in_the_scripts_own_code_and_stores_the_model
 @pytest.mark.usefixtures("new_job")
 def test_an_error_of_a_script_that_is_parked_fails_the_next_attempt(new_pod, tmp_path):
     place = "the code after the export"
-    job = job_that_waits(new_pod, tmp_path, [place], 1, framework="torch", raises="true")
+    job = job_that_waits(new_pod, tmp_path, SCRIPT, 1, [place], epochs=1, framework="torch", raises="true")
     reach(job, place)
-    job.pods[0].assign("Stop", successor=2, **ELASTIC)
+    job.stop(0)
     job.until(0, lambda report: report.outcome)
-    (tmp_path / f"wait in {place}").unlink()
+    go_on(job, place)
     job.assign(0)
     job.until(0, lambda report: report.outcome)
     assert (job.report(0).outcome, "a mistake in the last" in job.report(0).log_tail) == ("Failed", True)
@@ -146,13 +132,14 @@ def test_an_error_of_a_script_that_is_parked_fails_the_next_attempt(new_pod, tmp
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("new_job")
-def test_a_process_for_each_gpu_outlives_a_stop_between_two_stages(new_pod, tmp_path):
-    place, given = "the code before stage 1", {"framework": "torch", "stages": 2}
-    job = job_that_waits(new_pod, tmp_path, [place], 2, variables={PROCESSES: "2"}, **given)
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_a_process_for_each_gpu_outlives_a_stop_between_two_stages(new_pod, tmp_path, framework):
+    place, given = "the code before stage 1", {"framework": framework, "stages": 2}
+    job = job_that_waits(new_pod, tmp_path, SCRIPT, 2, [place], epochs=1, variables={PROCESSES: "2"}, **given)
     reach(job, place)
     job.assign(1)
     job.until(1, lambda report: report.activity == "Idle")
-    (tmp_path / f"wait in {place}").unlink()
+    go_on(job, place)
     report = job.pods[1].ended()[1]
     assert (report.outcome, job.pods[1].current.released.exists()) == ("Finished", True)
     result = json.loads((job.pods[1].path / "result").read_text())

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import sys
 
 import pytest
@@ -45,12 +46,14 @@ class Job:
             assert self.report(index).first_step_time, self.report(index).log_tail
         assert self.report(members[0]).resumed_step >= stopped_at
 
-    def assign(self, *members):
-        """The same, without waiting for them. Returns the step that the last attempt had come to."""
+    def stop(self, *staying):
         for index in self.members:
-            self.pods[index].assign(
-                "Stop", successor=self.attempt + 1 if index in members else None, **self._told
-            )
+            successor = self.attempt + 1 if index in staying else None
+            self.pods[index].assign("Stop", successor=successor, **self._told)
+
+    def assign(self, *members):
+        """As `start`, without waiting for them. Returns the step that the last attempt had come to."""
+        self.stop(*members)
         for index in self.members:
             self.until(index, lambda report: report.outcome)
         offers = {index: self.report(index).offered_step or 0 for index in self.members}
@@ -84,6 +87,10 @@ class Job:
         self.members.remove(index)
         for each in self.members:
             self.until(each, lambda report: report.outcome == "PeerLost")
+
+    def is_listening(self, index):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self._ports[index])) == 0
 
     def report(self, index):
         return self.pods[index].current.live_report()

@@ -2,9 +2,15 @@
 
 # ruff: noqa: F811
 
+import json
+import os
+import signal
+
 import pytest
 
-from tests.integration.pod.job import ELASTIC, Job, new_job  # noqa: F401
+from keepstep.protocol.folder import HISTORY
+from tests.integration.pod.job import new_job  # noqa: F401
+from tests.integration.pod.places import go_on, job_that_waits, reach, starts_of, stop_in
 from tests.isolation import isolated  # noqa: F401
 
 pytestmark = pytest.mark.slow
@@ -23,41 +29,9 @@ PLACES = [
 @pytest.fixture
 def waiting_job(new_job, new_pod, tmp_path):
     def make(workers, *places):
-        for place in places:
-            (tmp_path / f"wait in {place}").touch()
-        job = Job(new_pod, tmp_path, "fine_tunes.py")
-        for index in range(workers):
-            job.add(index, joins=False)
-        job.assign(*range(workers))
-        return job
+        return job_that_waits(new_pod, tmp_path, "fine_tunes.py", workers, places)
 
     return make
-
-
-def reach(job, place):
-    for each in job.members:
-        job.until(each, lambda _, mark=job.pods[each].path / f"is in {place}": mark.exists())
-
-
-def go_on(job, place):
-    (job.pods[0].path.parent / f"wait in {place}").unlink()
-
-
-def stop_in(job, place, *members):
-    """The next attempt has these members, and the script hears of that before it leaves the place."""
-    for index in job.members:
-        job.pods[index].assign("Stop", successor=job.attempt + 1 if index in members else None, **ELASTIC)
-    for index in job.members:
-        folder = job.pods[index].current
-        job.until(
-            index, lambda report, at=folder: report.outcome or at.staying.exists() or at.leaving.exists()
-        )
-    go_on(job, place)
-    job.assign(*members)
-
-
-def starts_of(job, index):
-    return len((job.pods[index].path / "starts").read_text())
 
 
 def ends_as_a_calm_run(job):
@@ -119,6 +93,30 @@ def test_a_survivor_that_finds_its_leader_gone_outside_the_steps_keeps_its_proce
         job.assign(*job.members)
     ends_as_a_calm_run(job)
     assert starts_of(job, job.members[0]) == 1
+
+
+@pytest.mark.parametrize("last_stop", [None, "the last batch of epoch 3 of stage 1"])
+def test_a_survivor_saves_the_end_of_a_stage_that_the_leader_has_not_stored(waiting_job, last_stop):
+    """After a stop in the last batch, the store has that step too, but without its validation."""
+    validation = "the validation of epoch 3 of stage 1"
+    job = waiting_job(2, *filter(None, (last_stop, validation, BETWEEN)))
+    if last_stop:
+        reach(job, last_stop)
+        stop_in(job, last_stop, 0, 1)
+        job.until(0, lambda report: report.checkpoint)
+    reach(job, validation)
+    os.kill(job.pods[0].agent.pid, signal.SIGKILL)
+    go_on(job, validation)
+    reach(job, BETWEEN)
+    job.kill(0)
+    job.assign(1)
+    job.until(1, lambda report: (report.activity, report.resumed_step) == ("Idle", 12))
+    stored = (job.pods[1].current.restored / HISTORY).read_text().splitlines()
+    assert [json.loads(each).get("epoch") for each in stored] == [None, 0, 1, 2, 3]
+    job.add(2, joins=False)
+    stop_in(job, BETWEEN, 1, 2)
+    ends_as_a_calm_run(job)
+    assert starts_of(job, 1) == 1
 
 
 def test_survivors_regroup_twice_while_their_script_is_busy_and_then_evaluate_together(waiting_job):

@@ -126,7 +126,7 @@ def _at_exit(session: Session[Any]) -> None:
         session.history.flush()
         if session.settings.membership.processes > 1 and (group := session.backend.collective.group):
             group.leave()  # or a follower that expects more of this process would never end
-            session.followers.wait()
+            session.followers.wait(session.shutdown.was_asked_to_stop)
         session.progress.announce(Activity.EXITED, step=session.stages.record.step)
     session.directory.clear_scratch()
 

@@ -6,6 +6,7 @@ from typing import Generic
 from keepstep._core.backend import B, Backend
 from keepstep._core.checkpoint.checkpointer import Checkpointer
 from keepstep._core.checkpoint.directory import Directory
+from keepstep._core.checkpoint.exports import Exports
 from keepstep._core.cluster.followers import Followers
 from keepstep._core.cluster.shutdown import Shutdown
 from keepstep._core.exactness import Exactness
@@ -91,6 +92,7 @@ class Session(Generic[B]):
             self.regrouping,
             progress,
         )
+        self.exports = Exports(settings, directory, lambda: self.stages.is_up_to_date)
         self.scorer = Scorer(self.stages, backend, directory, restorer, history, progress, notes)
         self.between_stages = BetweenStages(self.stages, collective, shutdown)
         collective.may_go_on_alone = lambda: progress.can_regroup and self.stages.is_between
@@ -113,6 +115,8 @@ class Session(Generic[B]):
         if point.record is not record:
             objective.since = point.declare_objective(self.settings.options, self.notes)
             point.record.inexact = point.record.inexact or (record.inexact if record.step else None)
+            if point.record.step != record.step:  # the others may have exported since
+                self.exports.forget()
             record.become(point.record)
             self.parameters.compare_with(record)
             self.stages.resumed_from = point.folder
@@ -121,6 +125,7 @@ class Session(Generic[B]):
         self.checkpointer.begin_attempt()
         assert self.settings.pod
         self.warm_start.begin_attempt(self.settings.pod.warm_start)
+        self.exports.hand_in()
         self.exactness.check_workers()
         collective.follow_group(apart=point.is_apart)
         return point.record is record

@@ -29,7 +29,7 @@ class KerasApi:
             progress,
             notes,
         )
-        self.exporter = Exporter(backend, stages, warm_start, session.directory, notes)
+        self.exporter = Exporter(backend, stages, warm_start, session.directory, session.exports, notes)
         self.trainer = Trainer(
             backend,
             stages,

@@ -17,6 +17,7 @@ from keepstep._backends.tensorflow.state.keys import label
 from keepstep._backends.tensorflow.state.kinds import is_model
 from keepstep._core.checkpoint.codec import Snapshot
 from keepstep._core.checkpoint.directory import Directory
+from keepstep._core.checkpoint.exports import Exports
 from keepstep._core.errors import RefusedError
 from keepstep._core.reporting.notes import Notes
 from keepstep._core.resuming.warm_start import WarmStart
@@ -35,10 +36,11 @@ class Exporter:
     _stages: Stages[Any]
     _warm_start: WarmStart
     _directory: Directory
+    _exports: Exports
     _notes: Notes
 
     def export(self, model: Any, batch_spec: Any, *, required: bool) -> None:
-        """Every worker writes both, since reading a metric takes them all. The leader's are kept."""
+        """Every worker writes both, since reading a metric takes them all."""
         if not is_model(model):
             raise TypeError(f"model must be a Keras model, not a {type(model).__name__}.")
         if self._stages.are_scored:
@@ -68,8 +70,8 @@ class Exporter:
                 self._notes.add(Topic.MODEL, f"export of {name}", f"Cannot export {name}: {cause}")
                 shutil.rmtree(folder / name, ignore_errors=True)
                 (folder / name).unlink(missing_ok=True)
-        if self._directory.wants_model and (written := list(folder.iterdir())):
-            with self._directory.new_model() as target:
+        if self._exports.is_wanted and (written := list(folder.iterdir())):
+            with self._exports.new() as target:
                 for each in written:
                     each.rename(target / each.name)
         shutil.rmtree(folder)

@@ -17,7 +17,7 @@ from keepstep._backends.common.steps import Boundary
 from keepstep._core import machine
 from keepstep._core.backend import Backend
 from keepstep._core.checkpoint.codec import Snapshot, Tensors
-from keepstep._core.checkpoint.directory import Directory
+from keepstep._core.checkpoint.exports import Exports
 from keepstep._core.cluster.followers import processes_wanted
 from keepstep._core.errors import RefusedError, UnsupportedError
 from keepstep._core.machine import Machine
@@ -59,15 +59,15 @@ class LocalBackend(Backend[Boundary]):
             warn("No curves are written for TensorBoard, since the tensorboard package is not installed.")
         return Events(folder) if _HAS_TENSORBOARD else None
 
-    def export(self, model: Any, stages: Stages[Any], directory: Directory) -> None:
+    def export(self, model: Any, stages: Stages[Any], exports: Exports) -> None:
         weights = self._weights_of(model)
         if stages.are_scored:
             return
         if message := stages.against_an_export():
             raise RefusedError(message)
         Snapshot(weights, self._learned(model, weights)).require_finite(self.codec, stages.record.step)
-        if directory.wants_model:
-            with directory.new_model() as folder:
+        if exports.is_wanted:
+            with exports.new() as folder:
                 self._write_model(model, folder)
 
     def _learned(self, model: Any, weights: Tensors) -> dict[str, str]:

@@ -12,6 +12,7 @@ import select
 import socket
 import struct
 import time
+import weakref
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -53,7 +54,9 @@ class Mesh:
         # Called again and again while it waits for a member, who may never come.
         self._meanwhile: Callable[[], None] = lambda: None
         # A data loader's process must not keep the lines of a worker that has died open.
-        os.register_at_fork(after_in_child=self._close)
+        # The script may also fork while the group meets, and the next meeting needs the port again.
+        self._sockets = weakref.WeakSet[socket.socket]()
+        os.register_at_fork(after_in_child=self._close_in_child)
 
     def prepare(self, membership: Membership) -> str | None:
         self._membership, self.rank, self.size = membership, membership.rank, membership.size
@@ -68,6 +71,7 @@ class Mesh:
         host, port = self.address_of(self.rank)
         # The port is free again before anyone goes on, so that the script's own rendezvous can have it.
         with _listener(host, 0 if self._membership.process else port, self.size) as listener:
+            self._sockets.add(listener)
             if self.rank == 0:
                 ports = self._accept(listener)
             else:
@@ -120,6 +124,11 @@ class Mesh:
         for each in lines:
             each.close()
 
+    def _close_in_child(self) -> None:
+        for each in self._sockets:
+            each.close()
+        self._close()
+
     def address_of(self, rank: int) -> tuple[str, int]:
         trainers = self._membership.trainers or ["127.0.0.1:0"]
         host, _, port = trainers[rank // self._membership.processes].rpartition(":")
@@ -144,6 +153,7 @@ class Mesh:
         """A service mesh accepts a connection before it knows that anyone listens: only an answer counts."""
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             line = stack.enter_context(socket.create_connection(address, HELLO_SECONDS))
+            self._sockets.add(line)
             line.sendall(hello)
             self._await(line)
             if line.recv(1) == _WELCOME:
@@ -164,6 +174,7 @@ class Mesh:
         while awaited:
             self._await(listener)
             line, _ = listener.accept()
+            self._sockets.add(line)
             with contextlib.suppress(OSError, struct.error):  # a probe, or a caller that has given up
                 line.settimeout(HELLO_SECONDS)
                 with line.makefile("rb") as stream:

@@ -64,6 +64,7 @@ class TorchBackend(LocalBackend):
             torch.cuda.set_device(device)
         collective = TorchCollective(settings, device)
         ddp.offer_rendezvous(collective, settings.membership)
+        ddp.guard_rendezvous(collective, progress, shutdown)
         data.shield_children()
         return cls(collective, shutdown)
 

@@ -43,9 +43,11 @@ class TorchGroup(Mesh):
         super().__init__()
         self._device, self._all_reduce = device, all_reduce
         self.nccl: Any = None
+        # The script's own process group has the members of the first attempt.
+        self.has_left = self.script_has_own = False
 
     def prepare(self, membership: Membership) -> str | None:
-        if dist.is_available() and dist.is_initialized():
+        if self.script_has_own or (dist.is_available() and dist.is_initialized()):
             return "it has a process group of its own"
         return super().prepare(membership)
 
@@ -58,6 +60,7 @@ class TorchGroup(Mesh):
             self.nccl = self._unless_a_peer_is_lost(partial(self._connect, store, host, port))
 
     def leave(self) -> None:
+        self.has_left = True
         super().leave()
         nccl, self.nccl = self.nccl, None
         if nccl is not None:

@@ -10,11 +10,13 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from keepstep._backends.torch import private
 from keepstep._backends.torch.collective import TorchCollective
 from keepstep._core.cluster.membership import Membership
 from keepstep._core.cluster.shutdown import Shutdown
 from keepstep._core.cluster.tree import TreeSum
 from keepstep._core.errors import UnsupportedError
+from keepstep._core.reporting.progress import ProgressReporter
 from keepstep.protocol.records import Activity
 
 # For the script to notice a loss by itself.
@@ -49,6 +51,21 @@ def offer_rendezvous(collective: TorchCollective, membership: Membership) -> Non
     }
     if "TORCHELASTIC_RUN_ID" not in os.environ:
         os.environ.update({name: str(value) for name, value in variables.items()})
+
+
+def guard_rendezvous(collective: TorchCollective, progress: ProgressReporter, shutdown: Shutdown) -> None:
+    """What was offered holds only in the first attempt. In another, it would wait for those who are gone."""
+
+    def check() -> None:
+        collective.group.script_has_own = True
+        if collective.group.has_left:
+            progress.update(starts_again=True)
+            shutdown.exit(
+                Activity.STOPPED, "The script starts again, since it makes a process group of its own."
+            )
+
+    if collective.shards and dist.is_available():
+        private.before_rendezvous(check)
 
 
 def fix_order_of_sums(wrapper: Any, collective: TorchCollective) -> str | None:

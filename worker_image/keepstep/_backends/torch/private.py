@@ -1,6 +1,6 @@
 """Every name of PyTorch's that begins with an underscore. Each has a test that fails when it moves."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -73,6 +73,18 @@ def is_sharded(each: Any) -> bool:
         "ZeroRedundancyOptimizer",
     }
     return bool(kinds & sharded)
+
+
+def before_rendezvous(hook: Callable[[], None]) -> None:
+    """Within `init_process_group`, however the script has imported that."""
+    module: Any = dist.distributed_c10d
+    rendezvous = module.rendezvous
+
+    def announced(*arguments: Any, **options: Any) -> Any:
+        hook()
+        return rendezvous(*arguments, **options)
+
+    module.rendezvous = announced
 
 
 def nccl_group(store: Any, rank: int, size: int) -> Any:

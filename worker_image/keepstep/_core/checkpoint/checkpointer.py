@@ -142,7 +142,8 @@ class Checkpointer:
     def _write_tensors(self, folder: Path, stage: int, plan: Plan, tensors: Tensors) -> None:
         began = time.monotonic()
         self._codec.mark_latest(folder, stage)
-        self._pieces.write(folder, stage, plan, tensors)
+        if stage not in self._finished:
+            self._pieces.write(folder, stage, plan, tensors)
         for each in range(stage + 1):
             self._codec.require_files(folder, each)
         self._progress.write_seconds = time.monotonic() - began

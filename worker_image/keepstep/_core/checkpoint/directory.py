@@ -16,14 +16,12 @@ from keepstep.protocol import names
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.folder import DRAFT, NOT_RESUMABLE, AttemptFolder, is_lasting
 
-_MODEL = "model"
-
 
 class Directory:
     def __init__(self, settings: Settings, codec: TensorCodec) -> None:
         self._settings, self._pod = settings, settings.pod
         self._folder = _PodFolder(settings) if self._pod else LocalFolder(settings, codec)
-        self.to_score = self._folder.to_score
+        self.to_score, self.new_model = self._folder.to_score, self._folder.new_model
         self.clear_scratch()
 
     @property
@@ -42,40 +40,6 @@ class Directory:
 
     def clear_scratch(self) -> None:
         shutil.rmtree(self._folder.private, ignore_errors=True)
-
-    @property
-    def wants_model(self) -> bool:
-        """The leader does, and so does a worker that may lead before the script ends."""
-        membership = self._settings.membership
-        return membership.is_leader or (self._keeps_model and not membership.process)
-
-    @contextmanager
-    def new_model(self) -> Iterator[Path]:
-        """Yields a folder to fill, which counts only if the block ends without an error."""
-        if not self._keeps_model:
-            with self._folder.new_model() as draft:
-                yield draft
-            return
-        self.forget_model()
-        try:
-            yield self.private(_MODEL)
-        except BaseException:
-            self.forget_model()
-            raise
-        self.publish_model()
-
-    def publish_model(self) -> None:
-        """Again in each new attempt, since the last one's leader may be gone before it has stored it."""
-        if self._settings.membership.is_leader and any(self.private(_MODEL).iterdir()):
-            with self._folder.new_model() as target:
-                shutil.copytree(self.private(_MODEL), target, copy_function=link, dirs_exist_ok=True)
-
-    def forget_model(self) -> None:
-        shutil.rmtree(self._folder.private / _MODEL, ignore_errors=True)
-
-    @property
-    def _keeps_model(self) -> bool:
-        return bool(self._pod and self._settings.shards)
 
     def run_name(self) -> str:
         """The same in every attempt of the leader, and another in any other run."""

@@ -26,6 +26,7 @@ _LINE = "KEEPSTEP_PROCESS_LINE"
 _HAS_COME, _HAS_RAISED = b".", b"!"
 # An error that all processes meet is best told by the first, which can also put it into status.
 FIRST_SAY_SECONDS = 2
+LOOK_SECONDS = 0.1
 _ORDERLY = (0, names.EXIT_STOPPED, names.EXIT_PEER_LOST, -signal.SIGTERM)
 
 
@@ -66,10 +67,11 @@ class Followers:
         self._are_there = self._are_there and all(each.get() for each in self._words)
         return self._are_there
 
-    def wait(self) -> None:
-        """Until they have ended."""
+    def wait(self, is_in_vain: Callable[[], bool]) -> None:
+        """Until they have ended, which one that has parked never does."""
         for each in self._listeners:
-            each.join()
+            while each.is_alive() and not is_in_vain():
+                each.join(LOOK_SECONDS)
 
     def _start(self, number: int, processes: int) -> None:
         own, theirs = socket.socketpair()

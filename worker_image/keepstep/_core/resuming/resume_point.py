@@ -99,9 +99,12 @@ def new_record(settings: Settings) -> RunRecord:
 
 
 def _may_stay_live(live: RunRecord | None, folder: Path | None, collective: Collective) -> bool:
-    """All workers call it together. Unless all are live at one moment, the checkpoint's counts."""
-    own = _moment(live) if live else b""
-    if len(set(collective.exchange(own))) == 1:
+    """All workers call it together. Unless all are live at one moment, the checkpoint's counts.
+
+    So it does at a stage's end, which nothing would save again.
+    """
+    own, has_ended = _moment(live) if live else b"", live and live.stages and live.stages[-1].is_over
+    if len(set(collective.exchange(own))) == 1 and not has_ended:
         return True
     stored = _moment(RunRecord.read(folder)) if folder and collective.rank == 0 else b""
     return own == collective.exchange(stored)[0]

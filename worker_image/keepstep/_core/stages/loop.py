@@ -87,7 +87,7 @@ class Loop:
         return self._open
 
     def _train(self, state: TrainState, plan: Plan) -> Iterator[tuple[int, Any]]:
-        with self._between_stages.call():
+        with self._between_stages.call(is_stage=True):
             yield from self._stage(state, plan)
 
     def _stage(self, state: TrainState, plan: Plan) -> Iterator[tuple[int, Any]]:

@@ -10,6 +10,7 @@ from keepstep._core.backend import B, Backend
 from keepstep._core.checkpoint.checkpointer import Checkpointer
 from keepstep._core.checkpoint.directory import Directory
 from keepstep._core.checkpoint.record import RunRecord, StageRecord
+from keepstep._core.cluster.collective import FINISH_SECONDS
 from keepstep._core.cluster.shutdown import Shutdown
 from keepstep._core.errors import RefusedError, RestoreError, peer_lost_after
 from keepstep._core.exactness import Exactness
@@ -55,8 +56,8 @@ class Stages(Generic[B]):
     begun: int = 0
     # The last that was opened.
     current: Stage[B] | None = None
-    # How many are between `create` and their end. A loop that the script has left may end late.
-    _unended: int = 0
+    # The number of the one that is between `create` and its end.
+    _unended: int | None = None
     # Of a new stage whose workers lost each other as it opened. It may have used the warm start up.
     _set_aside: StageRecord | None = None
     # The objects that are to be restored next have been trained, and are not as a new process has them.
@@ -77,7 +78,7 @@ class Stages(Generic[B]):
     @property
     def is_between(self) -> bool:
         """Or before the first, or after the last."""
-        return not self._unended
+        return self._unended is None
 
     def or_alone(self, ask: Callable[[], T]) -> T:
         """For each batch of `evaluate`, wherever the script calls that."""
@@ -85,10 +86,12 @@ class Stages(Generic[B]):
             answer: T = self.current.or_alone(ask)
             return answer
         self._backend.collective.require_peers(after_a_while=True)
+        if self._shutdown.was_asked_to_stop(FINISH_SECONDS) and self.is_between:
+            self._shutdown.exit(Activity.STOPPED, "Stopped in the middle of an evaluation.")
         return self._backend.collective.or_alone(ask)
 
     def regroup(self, place: int | None) -> None:
-        """Outside a stage, after a loss or a stop. The last stage's checkpoint has all that was trained."""
+        """Outside a stage, after a loss or a stop."""
         collective, regrouping = self._backend.collective, self.regrouping
         step = sum(each.step for each in self.record.stages[: self.begun])
         activity, message = Activity.STOPPED, f"Stopped at step {step}."
@@ -96,19 +99,17 @@ class Stages(Generic[B]):
             activity, message = Activity.PEER_LOST, peer_lost_after(step, collective.loss)
         if not regrouping.is_possible():
             self._shutdown.exit(activity, message)
+        last, leads, is_live = self.current, collective.rank == 0, self.next_stored is None
+        is_alike = not regrouping.has_told_rank and (not last or last.all_hold_the_state)
+        may_save = is_live and is_alike and not (leads or self._settings.membership.process)
+        if may_save and last and not last.left_early:
+            last.rescue_result()
         self._history.flush()
-        are_alike = not regrouping.has_told_rank and (not self.current or self.current.all_hold_the_state)
         is_live = regrouping.outlive_attempt(
-            activity,
-            message,
-            step,
-            is_live=self.next_stored is None,
-            may_lead=collective.rank == 0 or are_alike,
-            place=place,
+            activity, message, step, is_live=is_live, may_lead=leads or is_alike, place=place
         )
         if not (is_live or self.next_stored):
             regrouping.start_again("the checkpoint lacks what it has done outside its stages")
-        self._directory.publish_model()
         if self.begun:
             self._progress.beat(Phase.BETWEEN_STAGES)
             self._progress.announce(Activity.IDLE)
@@ -120,7 +121,7 @@ class Stages(Generic[B]):
         The process is then in a later attempt, and restores that one's checkpoint as a newcomer does.
         """
         number, previous, collective = self.begun, self.current, self._backend.collective
-        self._unended += 1
+        self._unended = number
         try:
             yield
             return
@@ -144,7 +145,8 @@ class Stages(Generic[B]):
             step, message = self.record.step, peer_lost_after(self.record.step, error)
             self.regrouping.outlive_attempt(Activity.PEER_LOST, message, step, is_live=False, may_lead=False)
         finally:
-            self._unended -= 1
+            if self._unended == number:  # a loop that the script has left may end after later stages
+                self._unended = None
         if self.current:
             self.current.profiling.stop()
         self._backend.leave_stage()
@@ -214,7 +216,6 @@ class Stages(Generic[B]):
             self._say_what_the_best_spans(stage.number)
         self.current, self.begun = stage, stage.number + 1
         stage.open()
-        self._directory.forget_model()
         if self._settings.membership.is_leader:
             self._parameters.say_unread(at_exit=False)
 
@@ -232,6 +233,11 @@ class Stages(Generic[B]):
                 self._history.add(values, stage=stage, step=step + (not self.current.record.epoch_ends))
             else:
                 self._history.add(values, stage=stage, step=step, aside=1)
+
+    @property
+    def is_up_to_date(self) -> bool:
+        """The script's objects are the run's as it stands, and not a warm-up's or an earlier stage's."""
+        return self.next_stored is None and not self.regrouping.is_newcomer
 
     def against_an_export(self) -> str | None:
         """An export is what its metrics were measured on."""

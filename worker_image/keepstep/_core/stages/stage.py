@@ -1,6 +1,7 @@
 """One call of `fit` or `steps` while it trains: what follows each step, when it saves, and how it ends."""
 
 import contextlib
+import copy
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -20,6 +21,7 @@ from keepstep._core.errors import RegroupedError, RestoreError, peer_lost_after
 from keepstep._core.exactness import Exactness
 from keepstep._core.randomness import Purpose
 from keepstep._core.reporting.history import History
+from keepstep._core.reporting.notes import warn
 from keepstep._core.reporting.progress import ProgressReporter
 from keepstep._core.resuming.plan import Plan
 from keepstep._core.resuming.restorer import Stored
@@ -69,6 +71,8 @@ class Stage(Generic[B]):
     or_alone: OrAlone = field(default_factory=lambda: never_alone)
     # The tensors as the stage ended, kept for the checkpoints of later stages.
     result: Snapshot = field(default=Snapshot({}, {}))
+    # Its record then, and the length of the history.
+    _ending: tuple[StageRecord, int] | None = None
     _cursor: Cursor | None = None
     # The parts of each batch that the cursor gives.
     _held: range = range(0)
@@ -236,8 +240,6 @@ class Stage(Generic[B]):
             raise RestoreError
         self._saver_on_notice = None
         self.open()
-        if not self.has_work_left:
-            self.save_if_due()
         raise RegroupedError
 
     def save_if_due(self) -> None:
@@ -285,6 +287,7 @@ class Stage(Generic[B]):
         self._progress.beat(Phase.BETWEEN_STAGES)
         self.profiling.stop()
         self.result = self._checkpointer.lasting(self.snapshot())
+        self._ending = copy.deepcopy(self.record), len(self._run.history)
         if self.is_latest and not self.left_early:  # which may be for an error
             self.drill.at_end(self.run_step, self._run.history)
         self._backend.leave_stage()
@@ -298,6 +301,20 @@ class Stage(Generic[B]):
         self._checkpointer.background.finish()  # from here on, a SIGTERM ends the process at once
         self._progress.announce(Activity.IDLE)
         self._shutdown.exit_if_signalled()
+
+    def rescue_result(self) -> None:
+        """Saves what the leader did as the stage ended, since it may be gone before it has stored that."""
+        assert self._ending
+        run, (record, entries) = self._run, self._ending
+        now, later = run.stages[-1], run.history[entries:]
+        run.stages[-1], run.history[entries:] = record, []
+        try:
+            with self._progress.during(Phase.SAVING):
+                self._checkpointer.keep_for_later_checkpoints(self.number, self.result)
+                self._checkpointer.save(self.result, rescued=True)
+        except OSError as error:
+            warn(f"Step {run.step} could not be rescued: {error}")
+        run.stages[-1], run.history[entries:] = now, later
 
     def leave(self) -> None:
         """End in the middle of a step. A `break` and an exception look alike, so nothing is saved yet."""

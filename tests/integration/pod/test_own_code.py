@@ -1,0 +1,93 @@
+"""A worker changes its attempt while the script does things of its own."""
+
+# ruff: noqa: F811
+
+import signal
+
+import pytest
+
+from keepstep.protocol.names import FRAMEWORK, PROCESSES, PYTORCH
+from tests.integration.pod.job import ELASTIC, new_job  # noqa: F401
+from tests.integration.pod.places import go_on, job_that_waits, reach, starts_of, stop_in
+from tests.isolation import isolated  # noqa: F401
+
+BEGINNING, STEP, END = "the beginning", "a step", "the end"
+# A script that is killed for lack of an answer fails its test by the time that this takes.
+TOLD = {**ELASTIC, "grace_seconds": 3600}
+
+
+@pytest.fixture
+def job_with(new_job, new_pod, tmp_path):
+    def make(habit, workers, *places, **given):
+        return job_that_waits(
+            new_pod,
+            tmp_path,
+            "own_code.py",
+            workers,
+            places,
+            told=TOLD,
+            framework="torch",
+            habit=habit,
+            **given,
+        )
+
+    return make
+
+
+def test_a_new_leader_stores_an_export_that_the_old_one_has_not(job_with):
+    job = job_with("exports in a step", 2)
+    job.kill_in("its export", 0)
+    job.assign(1)
+    report = job.pods[1].ended()[1]
+    assert (report.outcome, "model" in report.outputs, starts_of(job, 1)) == ("Finished", True, 1)
+
+
+@pytest.mark.slow
+def test_a_child_that_is_forked_while_the_workers_meet_does_not_keep_their_port(job_with):
+    job = job_with("forks", 2, BEGINNING, STEP)
+    reach(job, BEGINNING)
+    job.kill(1)
+    (launcher := job.add(2, joins=False).launcher).send_signal(signal.SIGSTOP)
+    job.assign(0, 2)
+    job.until(0, lambda _: job.is_listening(0))
+    go_on(job, BEGINNING)
+    job.until(0, lambda _: (job.pods[0].path / "has forked").exists())
+    launcher.send_signal(signal.SIGCONT)
+    reach(job, STEP)
+    stop_in(job, STEP, 0, 2)
+    assert (job.pods[0].ended()[1].outcome, starts_of(job, 0)) == ("Finished", 1)
+
+
+@pytest.mark.slow
+def test_a_script_that_waits_for_its_own_process_group_starts_again(job_with):
+    job = job_with("makes a group at once", 2, BEGINNING, variables={FRAMEWORK: PYTORCH})
+    reach(job, BEGINNING)
+    job.kill(0)
+    job.assign(1)
+    assert (job.pods[1].ended()[1].outcome, starts_of(job, 1)) == ("Finished", 2)
+
+
+@pytest.mark.slow
+def test_so_does_one_that_makes_it_after_a_loss(job_with):
+    job = job_with("makes a group later", 2, BEGINNING, variables={FRAMEWORK: PYTORCH})
+    reach(job, BEGINNING)
+    job.kill(0)
+    job.assign(1)
+    job.until(1, lambda report: report.shards)
+    go_on(job, BEGINNING)
+    job.until(1, lambda report: report.outcome == "Stopped" and report.starts_again)
+    job.assign(1)
+    assert (job.pods[1].ended()[1].outcome, starts_of(job, 1)) == ("Finished", 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("habit", "variables", "starts"),
+    [("holds on to a loop", None, 1), ("ends its first process", {PROCESSES: "2"}, 2)],
+)
+def test_a_stop_after_the_last_stage_is_answered(job_with, habit, variables, starts):
+    job = job_with(habit, 1, END, variables=variables)
+    reach(job, END)
+    job.assign(0)
+    go_on(job, END)
+    assert (job.pods[0].ended()[1].outcome, starts_of(job, 0)) == ("Finished", starts)
