@@ -29,6 +29,16 @@ def steps(run, state, count=3):
     return (batch for _, batch in run.steps(count, data=X, batch_size=14, state=state))
 
 
+def doubt_of(run):
+    return run._session.stages.record.inexact or ""
+
+
+@pytest.fixture
+def exact(monkeypatch):
+    """On a GPU a run with `deterministic` would else be refused, since the tests have used JAX before."""
+    monkeypatch.setattr(private, "has_started", lambda: False)
+
+
 @pytest.mark.parametrize(("shards", "compile"), [(None, jax.jit), (4, jax.jit), (20, lambda each: each)])
 def test_the_loss_and_the_gradient_are_those_of_the_whole_batch(restart, shards, compile):
     run, state = restart(shards=shards), {"params": {"w": jnp.ones(3)}}
@@ -110,9 +120,7 @@ def test_weak_and_numpy_arrays_come_back_as_such(restart):
 
 
 @pytest.mark.parametrize("compile", [nnx.jit, jax.jit, *repeats(lambda each: each)])
-def test_an_nnx_module_moves_its_statistics_and_its_streams(restart, compile, monkeypatch):
-    # On a GPU the run would else be refused here, or be in doubt for another reason.
-    monkeypatch.setattr(private, "has_started", lambda: False)
+def test_an_nnx_module_moves_its_statistics_and_its_streams(restart, exact, compile):
     run, rngs = restart(shards=2, deterministic=True), nnx.Rngs(0)
     model = nnx.Sequential(nnx.BatchNorm(3, momentum=0.5, rngs=rngs), nnx.Dropout(0.5, rngs=rngs))
     squares = compile(lambda model, x: (model(x) ** 2).mean())
@@ -173,3 +181,83 @@ def test_frozen_arrays_are_written_once_though_they_lie_amid_their_adapters(rest
     assert sorted(written.values()) == [1, 1, 4, 4]
     loaded = keepstep.load(tmp_path, into=jax.tree.map(jnp.zeros_like, state["params"]))
     assert jax.tree.all(jax.tree.map(jnp.array_equal, loaded, state["params"]))
+
+
+def differentiated(kind):
+    """The variables, and how to get a number from them."""
+    layer = nnx.Linear(1, 1, rngs=nnx.Rngs(0))
+    return {
+        "module": (layer, lambda layer: layer.bias[0]),
+        "pytree": ({"w": jnp.ones(())}, lambda params: params["w"]),
+        "both": ([layer, jnp.ones(())], lambda both: both[0].bias[0] + both[1]),
+    }[kind]
+
+
+@pytest.mark.parametrize(
+    ("kind", "compile"), [("pytree", lambda each: each), *repeats(("module", nnx.jit), ("both", nnx.jit))]
+)
+def test_nnx_objects_after_the_batch_move_too(restart, exact, kind, compile):
+    run, (variables, number_in), draws = restart(shards=2, deterministic=True), differentiated(kind), []
+    rngs, norm = nnx.Rngs(1), nnx.BatchNorm(3, momentum=0.5, rngs=nnx.Rngs(0))
+    state = {"variables": variables, "rngs": rngs, "norm": norm}
+
+    @compile
+    def drawing(variables, x, rngs, more):
+        jax.debug.callback(lambda each: draws.append(float(each)), rngs.uniform(()))
+        return number_in(variables) + more["norm"](x + 4).mean()
+
+    for batch in steps(run, state, 2):
+        gradients = run.value_and_grad(drawing, state["variables"], batch, rngs, {"norm": norm})[1]
+        state["variables"] = jax.tree.map(jnp.copy, state["variables"])
+    np.testing.assert_allclose(norm.mean[...], (X + 4).mean(0) * 0.75, rtol=1e-5)
+    assert (len(set(draws)), rngs.default.count[...], doubt_of(run)) == (4, 2, "")
+    assert number_in(gradients) == pytest.approx(2 if kind == "both" else 1)
+
+
+@pytest.mark.parametrize(
+    ("given", "draws", "is_doubted"),
+    [
+        (lambda kept, other: other, True, True),
+        (lambda kept, other: other, False, False),
+        (lambda kept, other: kept.fork(), True, False),
+    ],
+)
+def test_an_nnx_object_that_carries_changes_outside_the_state_is_noticed(
+    restart, exact, given, draws, is_doubted
+):
+    run, kept, other = restart(deterministic=True), nnx.Rngs(0), nnx.Rngs(1)
+
+    def drawing(w, _, rngs):
+        return w * (rngs.uniform(()) if draws else 2)
+
+    for batch in steps(run, state := {"w": jnp.ones(()), "rngs": kept}):
+        state["w"] = run.value_and_grad(drawing, state["w"], batch, given(kept, other))[1]
+    assert ("a Rngs that is not in state" in doubt_of(run)) == is_doubted
+
+
+@pytest.mark.slow
+def test_each_of_an_array_of_keys_is_folded(restart):
+    """Layers that are stacked for `scan` have such an array."""
+    run, drawn = restart(shards=2), []
+
+    def drawing(w, _, keys):
+        drawn.extend(jax.vmap(jax.random.uniform)(keys).tolist())
+        return w
+
+    for batch in steps(run, state := {"w": jnp.ones(())}, 1):
+        run.value_and_grad(drawing, state["w"], batch, jax.random.split(jax.random.key(0), 3))
+    assert len(set(drawn)) == 6
+
+
+@pytest.mark.parametrize("first", [1.0, np.nan])
+def test_a_second_stage_needs_no_checkpoint_and_finds_nan_in_the_first(restart, first):
+    run, state = restart(checkpoints=False), {"w": jnp.ones(3)}
+    with pytest.raises(FloatingPointError) if np.isnan(first) else contextlib.nullcontext():
+        for _ in steps(run, state, 2):
+            state["w"] = state["w"] + first
+            if np.isnan(first):
+                break
+        state["w"] = jnp.nan_to_num(state["w"]) if np.isnan(first) else state["w"]
+        for _ in steps(run, state, 2):
+            state["w"] = state["w"] + 1
+        assert state["w"].tolist() == [5] * 3

@@ -11,7 +11,7 @@ import numpy as np
 from keepstep._backends.common import nests
 from keepstep._backends.common.collective import MeshCollective
 from keepstep._backends.common.steps import Steps
-from keepstep._backends.jax import nnx, trees
+from keepstep._backends.jax import nnx
 from keepstep._backends.jax.codec import is_key, raw
 from keepstep._backends.jax.state import State
 from keepstep._core.cluster.tree import TreeSum
@@ -34,6 +34,7 @@ class JaxSteps(Steps):
         self._first: dict[str, Any] = state.weights() or state.leaves()
         # The keys of the leaves that were differentiated in the first step.
         self._trained: set[str] = set()
+        self._objects = nnx.Objects(state, self._of_pytrees)
         # A GPU adds as NumPy does. XLA on a CPU takes the smallest numbers for zero.
         self._for_sum = (lambda each: each) if jax.default_backend() == "gpu" else np.asarray
 
@@ -47,8 +48,13 @@ class JaxSteps(Steps):
     def value_and_grad(
         self, loss_of: Callable[..., Any], variables: Any, batch: Any, more: Sequence[Any], has_aux: bool
     ) -> tuple[Any, Any]:
-        if trees.is_mutable(variables):
-            return nnx.value_and_grad(self.value_and_grad, loss_of, variables, batch, more, has_aux)
+        if nnx.is_among(variables, more):
+            return self._objects.value_and_grad(self._steps, loss_of, variables, batch, more, has_aux)
+        return self._of_pytrees(loss_of, variables, batch, more, has_aux)
+
+    def _of_pytrees(
+        self, loss_of: Callable[..., Any], variables: Any, batch: Any, more: Sequence[Any], has_aux: bool
+    ) -> tuple[Any, Any]:
         self._require_from_state(variables, more)
         is_jitted = isinstance(loss_of, jax.stages.Wrapped)
         compute = _compiled(loss_of, has_aux) if is_jitted else partial(_of_shard, loss_of, has_aux)
@@ -118,7 +124,7 @@ def _of_shard(
     loss_of: Callable[..., Any], has_aux: bool, variables: Any, data: Any, more: Any, number: Any, weight: Any
 ) -> Any:
     def loss_and_result(variables: Any) -> Any:
-        own = jax.tree.map(lambda each: jax.random.fold_in(each, number) if _is_any_key(each) else each, more)
+        own = jax.tree.map(lambda each: _folded(each, number) if _is_any_key(each) else each, more)
         loss = loss_in(result := loss_of(variables, data, *own), has_aux=has_aux)
         if getattr(loss, "shape", None) != ():
             raise no_single_number(loss, is_tensor=hasattr(loss, "shape"))
@@ -139,6 +145,12 @@ def _for_sum(result: Any, gradients: Any, weight: Any) -> Any:
     # A stand-in example counts for nothing, even if it has given NaN.
     wide = [each.astype(jnp.promote_types(each.dtype, jnp.float32)) for each in _joined(gradients)]
     return result, _joined(result), [jnp.where(weight > 0, each * weight, 0) for each in wide]
+
+
+def _folded(keys: Any, number: Any) -> Any:
+    if is_key(keys) and keys.ndim:
+        return jax.vmap(_folded, (0, None))(keys, number)
+    return jax.random.fold_in(keys, number)
 
 
 def _is_any_key(leaf: Any) -> bool:
