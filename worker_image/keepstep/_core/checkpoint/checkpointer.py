@@ -110,9 +110,14 @@ class Checkpointer:
         self.background.start(write)
 
     def lasting(self, snapshot: Snapshot) -> Snapshot:
-        """One that can still be saved after the script has gone on."""
-        tensors = self._codec.lasting(snapshot.tensors) if self._has_files else {}
-        return snapshot._replace(tensors=tensors) if tensors else snapshot
+        """One that can still be saved after the script has gone on.
+
+        Without files a save only checks it, so it keeps no more than the first tensor that fails.
+        """
+        if not self._has_files:
+            failing = (key for key in snapshot.learned if not self._codec.is_finite(snapshot.tensors[key]))
+            snapshot = snapshot.without(snapshot.tensors.keys() - {next(failing, None)})
+        return snapshot._replace(tensors=self._codec.lasting(snapshot.tensors))
 
     def keep_for_later_checkpoints(self, stage: int, snapshot: Snapshot) -> None:
         plan, folder = self._checked_plan(snapshot), self._directory.scratch
