@@ -15,6 +15,8 @@ from tests.workers import run_workers
 THROUGH_NCCL = {"KEEPSTEP_TEST_NCCL": "true", "NCCL_SOCKET_IFNAME": "lo", "NCCL_DEBUG": "VERSION"}
 
 
+# Each of the drill's processes compiles the model anew, and JAX is slow at that for GPT-2.
+@pytest.mark.timeout(1800)
 @pytest.mark.parametrize("model", BATCH_SIZES)
 @pytest.mark.parametrize("framework", ["torch", "jax"])
 def test_a_real_model_passes_the_drill(framework, model, monkeypatch):
@@ -56,3 +58,14 @@ def test_a_gpu_adds_as_numpy_does_down_to_the_smallest_numbers():
     a, b = (rng.normal(size=(2, 1 << 20)) * 10.0 ** rng.integers(-45, 3, 1 << 20)).astype(np.float32)
     assert (torch.tensor(a).cuda() + torch.tensor(b).cuda()).cpu().numpy().tobytes() == (a + b).tobytes()
     assert np.asarray(jnp.array(a) + jnp.array(b)).tobytes() == (a + b).tobytes()
+
+
+def test_kernels_that_are_chosen_by_the_clock_are_not_exact(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import keepstep, torch\n"
+        "run = keepstep.init(framework='torch', deterministic=True)\n"
+        "torch.backends.cudnn.benchmark = True\n"
+        "list(run.steps(1, state={'none': {}}))"
+    )
+    assert run_workers(tmp_path / "script.py", tmp_path / "run", 1, forked=False).code == 0
+    assert "cudnn.benchmark" in json.loads((tmp_path / "run/1/run.json").read_text())["inexact"]
