@@ -1,5 +1,7 @@
 """The commands that need no cluster of yours."""
 
+import contextlib
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -7,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from keepstep.protocol import names
 from keepstep_client import local
 from keepstep_client.commands.options import Framework
 from keepstep_client.local.demo import run_demo
@@ -42,10 +45,22 @@ def run(
 ) -> None:
     """Run a script as several processes on this machine. Ctrl-C saves and stops; running it again resumes."""
     command = [sys.executable, str(script), *(arguments or [])]
-    ending = run_processes(command, Shape(workers, gpus, ps, evaluator, framework), sys.stdout.buffer)
+    shape, variables = Shape(workers, gpus, ps, evaluator, framework), _folder_for(script, framework)
+    ending = run_processes(command, shape, sys.stdout.buffer, lambda _: variables)
     if ending.code:
         typer.echo(ending.message, err=True)
     raise typer.Exit(ending.code)
+
+
+def _folder_for(script: Path, framework: str | None) -> dict[str, str]:
+    """For a plain script. It is the one that the library would choose."""
+    folder = Path(os.environ.get(names.CHECKPOINT_DIR) or f".keepstep/{script.stem.lstrip('-')}")
+    # A script that saves nothing may run where nothing can be written.
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    # Orbax takes no relative path. For others it stays one, since a script may chdir before `init`.
+    is_jax = (framework or os.environ.get(names.FRAMEWORK)) == names.JAX
+    return {names.CHECKPOINT_DIR: str(folder.absolute() if is_jax else folder)}
 
 
 def drill(

@@ -11,6 +11,7 @@ import pytest
 from keepstep.protocol.folder import saved_checkpoints
 from keepstep.protocol.names import EXIT_STOPPED
 from tests.fork_server import forking
+from tests.repeats import repeats
 from tests.workers import SCRIPTS, run_workers
 
 KEEPSTEP = Path(sys.executable).with_name("keepstep")
@@ -145,3 +146,13 @@ def test_tf_keras_matches_one_process_and_passes_a_drill(tmp_path):
     ]
     done = subprocess.run([KEEPSTEP, "drill", SCRIPTS / "legacy.py"], capture_output=True, text=True)
     assert done.stdout.startswith("Identical"), done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(("framework", "given"), [("PyTorch", ""), *repeats(("JAX", ""), ("PyTorch", "own"))])
+def test_a_plain_script_finds_its_folder(tmp_path, monkeypatch, framework, given):
+    monkeypatch.setenv("KEEPSTEP_CHECKPOINT_DIR", given)
+    script = "import os; at = os.environ['KEEPSTEP_CHECKPOINT_DIR']; open(f'{at}/saved', 'w').write(at)"
+    ended = keepstep(tmp_path, "run", "--framework", framework, "train.py", script=script)
+    assert ended.returncode == 0, ended.stdout
+    named = (tmp_path / (given or ".keepstep/train") / "saved").read_text()
+    assert Path(named).is_absolute() == (framework == "JAX")
