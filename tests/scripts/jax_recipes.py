@@ -124,6 +124,26 @@ def with_nnx():
     return nnx.state(model), nnx.state(optimizer)
 
 
+def with_nnx_objects():
+    """As in Flax's tutorial, where the streams are an argument."""
+    from flax import nnx
+
+    rngs = nnx.Rngs(0)
+    model, norm = nnx.Linear(6, 1, rngs=rngs), nnx.BatchNorm(6, rngs=rngs)
+    optimizer = nnx.Optimizer(model, optax.adamw(0.01), wrt=nnx.Param)
+
+    @nnx.jit
+    def loss_of(model, shard, norm, rngs):
+        return jnp.mean((model(nnx.Dropout(0.2)(norm(shard[0]), rngs=rngs)) - shard[1]) ** 2)
+
+    state = {"model": model, "optimizer": optimizer, "norm": norm, "rngs": rngs}
+    for step, batch in run.steps(STEPS, data=(X, Y), batch_size=14, state=state):
+        optimizer.update(model, run.value_and_grad(loss_of, model, batch, norm, rngs)[1])
+        if step == 4:
+            norm.eval()
+    return [nnx.state(each) for each in state.values()]
+
+
 def digest(leaf):
     is_key = isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
     array = np.asarray(jax.random.key_data(leaf) if is_key else leaf)

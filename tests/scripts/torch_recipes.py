@@ -1,5 +1,6 @@
 """PyTorch as it is usually written. Each recipe returns its state, and trains for twelve steps."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -271,6 +272,27 @@ def unsummed():
         F.mse_loss(model(x), y).backward()
         optimizer.step()
     return state
+
+
+def _in_ddp(prepare):
+    """`prepare` gets the wrapper, and returns the context for the rest."""
+    dist.init_process_group("gloo")
+    model = nn.parallel.DistributedDataParallel(network())
+    with prepare(model) or contextlib.nullcontext():
+        for _, (x, y) in run.steps(1, data=(X, Y), batch_size=12, state={"model": model}):
+            F.mse_loss(model(x), y).backward()
+    dist.destroy_process_group()
+    return {}
+
+
+def never_synchronized():
+    return _in_ddp(lambda model: model.no_sync())
+
+
+def with_a_hook():
+    from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+
+    return _in_ddp(lambda model: model.register_comm_hook(None, allreduce_hook))
 
 
 def fully_sharded():

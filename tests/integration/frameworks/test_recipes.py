@@ -34,7 +34,14 @@ OTHERS = {
         "compiled",
         "of_hugging_face",
     ],
-    "jax": ["by_hand", "in_bfloat16", "from_a_generator", "from_a_torch_loader", "with_nnx"],
+    "jax": [
+        "by_hand",
+        "in_bfloat16",
+        "from_a_generator",
+        "from_a_torch_loader",
+        "with_nnx",
+        "with_nnx_objects",
+    ],
 }
 RECIPES = [
     pytest.param(framework, recipe, marks=[pytest.mark.slow] * (table is OTHERS))
@@ -93,6 +100,17 @@ def test_a_loop_with_distributed_data_parallel_resumes_exactly(workers, tmp_path
 def test_workers_that_never_sum_their_gradients_are_not_exact(tmp_path):
     assert training("torch", "unsummed", shards=0)(tmp_path, 2).code == 0
     assert "sum the gradients over all" in doubt_in(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("recipe", "workers", "words"),
+    [("never_synchronized", 2, "under no_sync"), ("with_a_hook", 3, "has a communication hook")],
+)
+def test_sums_that_ddp_is_kept_from_or_makes_otherwise_are_not_exact(recipe, workers, words, tmp_path):
+    ended = training("torch", recipe, shards=0)(tmp_path, workers)
+    assert ended.code == 0, ended.output
+    assert words in doubt_in(tmp_path)
 
 
 @pytest.mark.parametrize(

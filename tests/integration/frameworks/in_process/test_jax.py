@@ -8,6 +8,7 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
+from flax.training.train_state import TrainState
 
 import keepstep
 from keepstep._backends.jax import private
@@ -130,7 +131,7 @@ def test_an_nnx_module_moves_its_statistics_and_its_streams(restart, exact, comp
             model.eval()
         np.testing.assert_allclose(model.layers[0].mean[...], (X + 4).mean(0) / 2, rtol=1e-5)
         assert (len(jax.tree.leaves(gradients)), model.layers[1].rngs.count[...]) == (2, 1)
-        assert run._session.stages.record.inexact
+        assert not doubt_of(run)
 
 
 def test_a_tree_that_grows_is_refused_before_a_restart_needs_it(restart):
@@ -167,6 +168,7 @@ def test_an_export_loads_by_name_and_into_a_tree(restart, tmp_path):
 def test_the_private_names_still_mean_what_they_did():
     assert (private.as_weak(jnp.ones(2)) * jnp.ones(2, "bfloat16")).dtype == jnp.bfloat16
     assert private.has_started()
+    assert [each for each in vars(nnx.Rngs(0)) if not private.is_of_flax(each)] == ["default"]
 
 
 def test_frozen_arrays_are_written_once_though_they_lie_amid_their_adapters(restart, monkeypatch, tmp_path):
@@ -261,3 +263,62 @@ def test_a_second_stage_needs_no_checkpoint_and_finds_nan_in_the_first(restart, 
         for _ in steps(run, state, 2):
             state["w"] = state["w"] + 1
         assert state["w"].tolist() == [5] * 3
+
+
+@pytest.mark.parametrize("place", [lambda model: model, *repeats(lambda model: {"inner": model})])
+def test_an_nnx_module_comes_back_in_the_mode_and_with_the_settings_of_the_loop(restart, exact, place):
+    def run_for(count):
+        run = restart(deterministic=True)
+        state = {"model": place(nnx.Sequential(nnx.Dropout(0.1, rngs=nnx.Rngs(0))))}
+        for step, _ in run.steps(count, state=state):
+            model = jax.tree.leaves(state, lambda each: isinstance(each, nnx.Module))[0]
+            if step == 0:
+                model.eval()
+                model.layers[0].rate = 0.5
+        return model.layers[0].deterministic, model.layers[0].rate, doubt_of(run)
+
+    assert run_for(1) == run_for(2) == (True, 0.5, "")
+
+
+def test_another_function_in_an_nnx_module_is_noticed(restart, exact):
+    run, model = restart(deterministic=True), nnx.Sequential(nnx.Dropout(0.1, rngs=nnx.Rngs(0)))
+    model.activation = nnx.relu
+    for _ in run.steps(1, state={"model": model}):
+        model.activation = nnx.gelu
+    assert "model.activation" in doubt_of(run)
+
+
+def test_a_part_of_an_entry_loads_by_its_path(restart, tmp_path):
+    params = {"layer": {"w": jnp.zeros(3)}}
+    train = TrainState.create(apply_fn=None, params={"layer": {"w": jnp.ones(3)}}, tx=optax.adam(1))
+    list(restart().steps(1, state={"train": train}))
+    with pytest.raises(ValueError, match=r'pass name="train\.params"'):
+        keepstep.load(tmp_path, into=params)
+    assert keepstep.load(tmp_path, into=params, name="train.params")["layer"]["w"].tolist() == [1] * 3
+    with pytest.raises(ValueError, match=r"no weights named 'train\.par'"):
+        keepstep.load(tmp_path, name="train.par")
+
+
+def test_an_array_that_other_workers_hold_parts_of_is_refused(restart):
+    """One process cannot make a real one."""
+
+    class Spread(np.ndarray):
+        is_fully_addressable = False
+
+    with pytest.raises(RefusedError, match="params/w is sharded across the workers"):
+        restart().steps(1, state={"params": {"w": np.ones(2).view(Spread)}})
+
+
+@pytest.mark.parametrize("is_before_init", [True, False])
+def test_the_scripts_own_cluster_is_refused(restart, monkeypatch, is_before_init):
+    run = None if is_before_init else restart()
+    monkeypatch.setattr(jax.distributed, "is_initialized", lambda: True)
+    with pytest.raises(RefusedError, match=r"Leave out jax\.distributed\.initialize"):
+        restart() if is_before_init else run.steps(1, state={"w": jnp.ones(())})
+
+
+def test_on_a_gpu_init_must_come_before_any_operation(restart, monkeypatch):
+    jnp.ones(())
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    with pytest.raises(RefusedError, match="before any JAX operation"):
+        restart(deterministic=True)

@@ -2,9 +2,11 @@
 
 import copy
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F  # noqa: N812
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
@@ -13,6 +15,7 @@ from torch.utils import data
 
 import keepstep
 from keepstep._backends.torch import private
+from keepstep._backends.torch.backend import TorchBackend
 from keepstep._backends.torch.codec import TorchCodec
 from keepstep._backends.torch.settings import merged
 from keepstep._core.checkpoint import checkpointer
@@ -470,3 +473,97 @@ def test_a_sparse_embedding_gets_the_rows_that_were_looked_up(restart, is_tied):
     assert (found.is_sparse, unused) == (not is_tied, None)
     assert is_tied or found.indices().tolist() == [[0, 3, 7]]
     torch.testing.assert_close(found.to_dense(), plain[0].weight.grad.to_dense())
+
+
+class Tempered(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.temperature, self.activation, self.length, self.cache = 1.0, F.relu, 0, None
+
+
+def test_the_settings_that_the_loop_gives_to_layers_are_restored(restart):
+    def run_for(steps):
+        run, model = restart(deterministic=True), nn.Sequential(nn.Dropout(0.1), Tempered())
+        for step, _ in run.steps(steps, state={"model": model}):
+            if step == 0:
+                model[0].p, model[1].temperature, model[1].sizes = 0.5, np.cos(1), (2, None)
+        return model[0].p, model[1].temperature, model[1].sizes, doubt_of(run)
+
+    assert run_for(1) == run_for(2) == (0.5, np.cos(1), (2, None), "")
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        # The length without the cache would be worse than neither.
+        ({"length": 14, "cache": X}, "model/length"),
+        *repeats(({"activation": F.gelu}, "model/activation"), ({"cache": X}, None)),
+    ],
+)
+def test_a_setting_that_cannot_be_restored_is_noticed(restart, changes, words):
+    def run_for(steps):
+        run, model = restart(deterministic=True), Tempered()
+        for step, _ in run.steps(steps, state={"model": model}):
+            vars(model).update({} if step else changes)
+        return model.length, doubt_of(run)
+
+    doubt = run_for(1)[1]
+    assert words in doubt if words else not doubt
+    assert run_for(2)[0] == 0
+
+
+@pytest.mark.slow
+def test_a_scripted_module_is_restored(restart):
+    def run_for(steps):
+        model = torch.jit.script(nn.Sequential(nn.BatchNorm1d(3)))
+        for _ in restart().steps(steps, state={"model": model}):
+            model(X)
+        return model.state_dict()["0.num_batches_tracked"]
+
+    assert (run_for(1), run_for(2)) == (1, 2)
+
+
+def test_the_model_within_an_average_loads_by_its_path(restart, tmp_path):
+    average, model = torch.optim.swa_utils.AveragedModel(nn.Linear(1, 1)), nn.Linear(1, 1)
+    list(restart().steps(1, state={"average": average}))
+    with pytest.raises(ValueError, match=r'pass name="average\.module"'):
+        keepstep.load(tmp_path, into=model)
+    assert torch.equal(keepstep.load(tmp_path, into=model, name="average.module").bias, average.module.bias)
+
+
+@pytest.fixture
+def own_group():
+    """Starts the script's process group, which has this process alone."""
+    yield lambda: dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    dist.destroy_process_group()
+
+
+def test_an_optimizer_that_is_sharded_is_refused(restart, own_group):
+    from torch.distributed.optim import ZeroRedundancyOptimizer
+
+    run, model = restart(), nn.Linear(1, 1)
+    own_group()
+    state = {"model": model, "zero": ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam)}
+    with pytest.raises(RefusedError, match=r"state\['zero'\] is sharded across the workers"):
+        run.steps(1, state=state)
+
+
+def test_a_synchronized_batch_norm_is_refused(restart):
+    run = restart(shards=2)
+    model = nn.Sequential(nn.SyncBatchNorm(3), nn.Linear(3, 1)).to(run.device)
+    with pytest.raises(RefusedError, match="model/0 cannot be a SyncBatchNorm"):
+        train(run, model, torch.optim.SGD(model.parameters()))
+
+
+def test_a_process_group_before_init_is_refused(own_group):
+    own_group()
+    with pytest.raises(RefusedError, match=r"before torch\.distributed\.init_process_group"):
+        TorchBackend.processes()
+
+
+@pytest.mark.parametrize("more", [{"WORLD_SIZE": "2"}, {"WORLD_SIZE": "1", "TF_CONFIG": "{}"}])
+def test_torchrun_is_refused_with_peers_or_in_a_job(monkeypatch, more):
+    for name, value in {"TORCHELASTIC_RUN_ID": "none", **more}.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(RefusedError, match="with python, not with torchrun"):
+        TorchBackend.processes()

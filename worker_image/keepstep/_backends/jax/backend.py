@@ -47,7 +47,7 @@ class JaxBackend(LocalBackend):
         _require_alone()
         membership, expected = settings.membership, Grant.from_environment().expected
         had_started = private.has_started()
-        if settings.options.deterministic:
+        if settings.options.deterministic and _DETERMINISTIC not in os.environ.get("XLA_FLAGS", ""):
             os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_DETERMINISTIC}".strip()
         if membership.processes > 1 and (gpus := Driver.ask().gpus):
             jax.config.update("jax_cuda_visible_devices", str(membership.process % gpus))

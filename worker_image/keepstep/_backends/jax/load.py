@@ -12,10 +12,11 @@ from keepstep._backends.jax.codec import CODEC, raw
 
 
 def load(path: Path, *, best: bool, name: str | None, into: Any) -> Any:
-    weights = weights_at(path, CODEC, best=best, name=name)
+    leaves = trees.leaves_of(into)
+    needed = [key for key, each in leaves.items() if hasattr(each, "shape")]
+    weights = weights_at(path, CODEC, best=best, name=name, needed=needed)
     if into is None:
         return {key: CODEC.on_device(each) for key, each in weights.items()}
-    leaves = trees.leaves_of(into)
     own = {key: raw(each) for key, each in leaves.items() if key in weights or hasattr(each, "shape")}
     require_match(own, weights, lambda each: f"of the shape {list(np.shape(each))}")
     return trees.replaced(into, {key: trees.like(leaves[key], each) for key, each in weights.items()})

@@ -1,4 +1,4 @@
-"""Every private name of JAX's. Each has a test that fails when it moves."""
+"""Every private name of JAX's and Flax's. Each has a test that fails when it moves."""
 
 from typing import Any
 
@@ -9,6 +9,11 @@ from jax._src.lax import lax
 def has_started() -> bool:
     """Its devices are then chosen, and XLA has read its flags."""
     return bool(xla_bridge.backends_are_initialized())
+
+
+def is_of_flax(attribute: str) -> bool:
+    """What NNX keeps for itself in each of its objects."""
+    return attribute.startswith("_pytree__")
 
 
 def as_weak(array: Any) -> Any:

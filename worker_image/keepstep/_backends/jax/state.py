@@ -1,5 +1,6 @@
 """The dict of pytrees that a JAX loop assigns to, as named tensors and plain values."""
 
+import sys
 from collections.abc import Callable, Collection, Mapping, MutableMapping
 from typing import Any
 from weakref import WeakValueDictionary
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from keepstep._backends.common.attributes import Attributes
 from keepstep._backends.common.state import SHARDED, LocalState, require_match
 from keepstep._backends.jax import private, trees
 from keepstep._backends.jax.codec import CODEC, is_key, raw
@@ -163,18 +165,38 @@ class _Entry:
         self._objects[self._name] = self._contents.refilled(value, stored["kept"])
 
 
+class _Attributes(Attributes):
+    """Of NNX objects, whose mode is among them."""
+
+    def _of(self, layer: Any) -> dict[str, Any]:
+        def is_static(each: Any) -> bool:
+            if isinstance(each, sys.modules["flax.nnx"].Variable):
+                return False
+            return not any(
+                trees.is_mutable(x) or trees.is_array(x) for x in jax.tree.leaves(each, trees.is_mutable)
+            )
+
+        own = {name: x for name, x in vars(layer).items() if not private.is_of_flax(name) and is_static(x)}
+        return own | {"class": type(layer)}
+
+    def _is_same(self, one: Any, other: Any) -> bool:
+        return bool(one == other)
+
+    def _may_be_cache(self, name: str, value: Any) -> bool:
+        return False
+
+
 class _OtherLeaves:
     """Of a tree: its Python values, and what kind each array is, which decides how JAX computes with it."""
 
     def __init__(self, objects: MutableMapping[str, Any], name: str, on_doubt: Callable[[str], None]) -> None:
         self._objects, self._name, self._on_doubt = objects, name, on_doubt
-        self._attributes = trees.attributes_of(objects[name])
+        self._attributes = _Attributes(self._layers())
 
     def state_dict(self) -> Any:
-        leaves = trees.leaves_of(tree := self._objects[self._name])
-        if trees.attributes_of(tree) != self._attributes:
-            self._on_doubt(f"The loop has changed attributes of state[{self._name!r}], as eval() does.")
+        leaves = trees.leaves_of(self._objects[self._name])
         return {
+            "settings": self._attributes.changed(self._layers(), self._on_doubt),
             "values": {path: x for path, x in leaves.items() if not (trees.is_array(x) or callable(x))},
             "weak": [path for path, each in leaves.items() if getattr(each, "weak_type", False)],
             "numpy": [path for path, each in leaves.items() if isinstance(each, np.ndarray)],
@@ -185,3 +207,8 @@ class _OtherLeaves:
         weak = {path: private.as_weak(leaves[path]) for path in stored["weak"]}
         on_host = {path: np.array(leaves[path]) for path in stored["numpy"]}
         self._objects[self._name] = trees.replaced(tree, stored["values"] | weak | on_host)
+        self._attributes.restore(self._layers(), stored["settings"])
+
+    def _layers(self) -> dict[str, Any]:
+        found = trees.objects_in(self._objects[self._name])
+        return {".".join((self._name, *path, "")): each for path, each in found.items()}

@@ -20,9 +20,15 @@ def is_mutable(tree: Any) -> bool:
     return nnx is not None and isinstance(tree, getattr(nnx, "Pytree", None) or nnx.Object)
 
 
-def attributes_of(tree: Any) -> Any:
-    """What an NNX object has besides its variables, and a checkpoint has not."""
-    return sys.modules["flax.nnx"].graphdef(tree) if is_mutable(tree) else None
+def objects_in(tree: Any) -> dict[tuple[str, ...], Any]:
+    """All its NNX objects, also those within others, by their paths."""
+    return {
+        (*(jax.tree_util.keystr((each,), simple=True) for each in outer), *map(str, inner)): node
+        for outer, leaf in jax.tree.leaves_with_path(tree, is_mutable)
+        if is_mutable(leaf)
+        for inner, node in sys.modules["flax.nnx"].iter_graph(leaf)
+        if is_mutable(node)
+    }
 
 
 def leaves_of(tree: Any) -> dict[str, Any]:

@@ -10,10 +10,10 @@ from keepstep._backends.torch.codec import TorchCodec
 
 
 def load(path: Path, *, best: bool, name: str | None, into: Any) -> Any:
-    weights = dict(weights_at(path, TorchCodec(), best=best, name=name))
+    own = {} if into is None else modules.tensors_of(into)
+    weights = dict(weights_at(path, TorchCodec(), best=best, name=name, needed=own))
     if into is None:
         return weights
-    own = modules.tensors_of(into)
     if hasattr(kind := type(modules.unwrapped(into)), "from_pretrained") and (path / "config.json").exists():
         weights = modules.tensors_of(kind.from_pretrained(path))  # the file may have other names
     require_match(own, weights, lambda each: f"of the shape {list(each.shape)}")

@@ -1,13 +1,14 @@
-"""A module in the state: its tensors, the flags that a loop may flip, and what the script declared of it."""
+"""A module in the state: its tensors, the settings that a loop changes, and what the script declared."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
 
 import torch
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
+from keepstep._backends.common.attributes import Attributes
 from keepstep._backends.common.state import SHARDED
 from keepstep._backends.torch import private
 from keepstep._core.checkpoint.codec import Tensors
@@ -16,6 +17,7 @@ from keepstep._core.state.code_digests import digest_of, is_users
 from keepstep._core.state.declaration import Part
 
 _NO_SETTINGS = ("training", "inplace")
+_OF_ANY_MODULE = vars(torch.nn.Module()).keys()
 
 
 def unwrapped(module: Any) -> Any:
@@ -42,6 +44,20 @@ def assign(module: Any, tensors: Tensors) -> None:
     unwrapped(module).load_state_dict(stored)
 
 
+class _Attributes(Attributes):
+    def _of(self, layer: Any) -> dict[str, Any]:
+        own = {name: each for name, each in vars(layer).items() if name not in _OF_ANY_MODULE}
+        stored = private.stored_buffers(layer)
+        unstored = {name: each for name, each in layer.named_buffers(recurse=False) if name not in stored}
+        return own | unstored | {"class": type(layer)}
+
+    def _is_same(self, one: Any, other: Any) -> bool:
+        return one is other
+
+    def _may_be_cache(self, name: str, value: Any) -> bool:
+        return name[0] == "_" or not callable(value)
+
+
 class Module:
     """As a plain value, it is what the loop has changed besides tensors."""
 
@@ -51,7 +67,8 @@ class Module:
             raise UnsupportedError(f"state[{name!r}] {SHARDED}")
         if any(torch.nn.parameter.is_lazy(x) or x.is_meta for x in (*module.parameters(), *module.buffers())):
             raise ValueError(f"state[{name!r}] has weights without values: call it once before the loop.")
-        self._first_flags = self._flags()
+        self._first_flags, self._attributes = self._flags(), _Attributes(dict(self.layers()))
+        self.on_doubt: Callable[[str], None] = lambda _: None
 
     def tensors(self) -> dict[str, Any]:
         return {f"{self.name}/{key}": each for key, each in tensors_of(self.module).items()}
@@ -78,12 +95,14 @@ class Module:
     def state_dict(self) -> dict[str, Any]:
         flipped = {name: flag for name, flag in self._flags().items() if flag != self._first_flags.get(name)}
         extra = {x: layer.get_extra_state() for x, layer in self.layers() if _has_extra_state(layer)}
-        return {"flipped": flipped, "extra": extra}
+        settings = self._attributes.changed(dict(self.layers()), self.on_doubt)
+        return {"flipped": flipped, "settings": settings, "extra": extra}
 
     def load_state_dict(self, stored: dict[str, Any]) -> None:
         flags = self._first_flags | stored["flipped"]
         for name, (holder, attribute) in self._holders().items():
             setattr(holder, attribute, flags[name])
+        self._attributes.restore(dict(self.layers()), stored["settings"])
         for prefix, layer in (each for each in self.layers() if each[0] in stored["extra"]):
             layer.set_extra_state(stored["extra"][prefix])
 
@@ -109,7 +128,8 @@ def _has_extra_state(layer: Any) -> bool:
 
 def _part(layer: Any, prefix: str, keys: list[str]) -> Part:
     """The attributes of the user's own layers are left out, since training may change those."""
-    kind, forward = type(layer), inspect.unwrap(type(layer).forward)
+    kind = type(layer)
+    forward = inspect.unwrap(inspect.getattr_static(kind, "forward"))  # TorchScript's needs an instance
     settings = {
         "dropout" if name == "p" and "Dropout" in kind.__name__ else name: list(x) if type(x) is tuple else x
         for name, x in ({} if is_users(kind) else vars(layer)).items()
