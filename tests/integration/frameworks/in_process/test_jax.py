@@ -8,6 +8,7 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
+from flax.training.train_state import TrainState
 
 import keepstep
 from keepstep._backends.jax import private
@@ -27,6 +28,16 @@ def loss_of(params, x):
 
 def steps(run, state, count=3):
     return (batch for _, batch in run.steps(count, data=X, batch_size=14, state=state))
+
+
+def doubt_of(run):
+    return run._session.stages.record.inexact or ""
+
+
+@pytest.fixture
+def exact(monkeypatch):
+    """On a GPU a run with `deterministic` would else be refused, since the tests have used JAX before."""
+    monkeypatch.setattr(private, "has_started", lambda: False)
 
 
 @pytest.mark.parametrize(("shards", "compile"), [(None, jax.jit), (4, jax.jit), (20, lambda each: each)])
@@ -110,9 +121,7 @@ def test_weak_and_numpy_arrays_come_back_as_such(restart):
 
 
 @pytest.mark.parametrize("compile", [nnx.jit, jax.jit, *repeats(lambda each: each)])
-def test_an_nnx_module_moves_its_statistics_and_its_streams(restart, compile, monkeypatch):
-    # On a GPU the run would else be refused here, or be in doubt for another reason.
-    monkeypatch.setattr(private, "has_started", lambda: False)
+def test_an_nnx_module_moves_its_statistics_and_its_streams(restart, exact, compile):
     run, rngs = restart(shards=2, deterministic=True), nnx.Rngs(0)
     model = nnx.Sequential(nnx.BatchNorm(3, momentum=0.5, rngs=rngs), nnx.Dropout(0.5, rngs=rngs))
     squares = compile(lambda model, x: (model(x) ** 2).mean())
@@ -122,7 +131,7 @@ def test_an_nnx_module_moves_its_statistics_and_its_streams(restart, compile, mo
             model.eval()
         np.testing.assert_allclose(model.layers[0].mean[...], (X + 4).mean(0) / 2, rtol=1e-5)
         assert (len(jax.tree.leaves(gradients)), model.layers[1].rngs.count[...]) == (2, 1)
-        assert run._session.stages.record.inexact
+        assert not doubt_of(run)
 
 
 def test_a_tree_that_grows_is_refused_before_a_restart_needs_it(restart):
@@ -159,6 +168,7 @@ def test_an_export_loads_by_name_and_into_a_tree(restart, tmp_path):
 def test_the_private_names_still_mean_what_they_did():
     assert (private.as_weak(jnp.ones(2)) * jnp.ones(2, "bfloat16")).dtype == jnp.bfloat16
     assert private.has_started()
+    assert [each for each in vars(nnx.Rngs(0)) if not private.is_of_flax(each)] == ["default"]
 
 
 def test_frozen_arrays_are_written_once_though_they_lie_amid_their_adapters(restart, monkeypatch, tmp_path):
@@ -173,3 +183,142 @@ def test_frozen_arrays_are_written_once_though_they_lie_amid_their_adapters(rest
     assert sorted(written.values()) == [1, 1, 4, 4]
     loaded = keepstep.load(tmp_path, into=jax.tree.map(jnp.zeros_like, state["params"]))
     assert jax.tree.all(jax.tree.map(jnp.array_equal, loaded, state["params"]))
+
+
+def differentiated(kind):
+    """The variables, and how to get a number from them."""
+    layer = nnx.Linear(1, 1, rngs=nnx.Rngs(0))
+    return {
+        "module": (layer, lambda layer: layer.bias[0]),
+        "pytree": ({"w": jnp.ones(())}, lambda params: params["w"]),
+        "both": ([layer, jnp.ones(())], lambda both: both[0].bias[0] + both[1]),
+    }[kind]
+
+
+@pytest.mark.parametrize(
+    ("kind", "compile"), [("pytree", lambda each: each), *repeats(("module", nnx.jit), ("both", nnx.jit))]
+)
+def test_nnx_objects_after_the_batch_move_too(restart, exact, kind, compile):
+    run, (variables, number_in), draws = restart(shards=2, deterministic=True), differentiated(kind), []
+    rngs, norm = nnx.Rngs(1), nnx.BatchNorm(3, momentum=0.5, rngs=nnx.Rngs(0))
+    state = {"variables": variables, "rngs": rngs, "norm": norm}
+
+    @compile
+    def drawing(variables, x, rngs, more):
+        jax.debug.callback(lambda each: draws.append(float(each)), rngs.uniform(()))
+        return number_in(variables) + more["norm"](x + 4).mean()
+
+    for batch in steps(run, state, 2):
+        gradients = run.value_and_grad(drawing, state["variables"], batch, rngs, {"norm": norm})[1]
+        state["variables"] = jax.tree.map(jnp.copy, state["variables"])
+    np.testing.assert_allclose(norm.mean[...], (X + 4).mean(0) * 0.75, rtol=1e-5)
+    assert (len(set(draws)), rngs.default.count[...], doubt_of(run)) == (4, 2, "")
+    assert number_in(gradients) == pytest.approx(2 if kind == "both" else 1)
+
+
+@pytest.mark.parametrize(
+    ("given", "draws", "is_doubted"),
+    [
+        (lambda kept, other: other, True, True),
+        (lambda kept, other: other, False, False),
+        (lambda kept, other: kept.fork(), True, False),
+    ],
+)
+def test_an_nnx_object_that_carries_changes_outside_the_state_is_noticed(
+    restart, exact, given, draws, is_doubted
+):
+    run, kept, other = restart(deterministic=True), nnx.Rngs(0), nnx.Rngs(1)
+
+    def drawing(w, _, rngs):
+        return w * (rngs.uniform(()) if draws else 2)
+
+    for batch in steps(run, state := {"w": jnp.ones(()), "rngs": kept}):
+        state["w"] = run.value_and_grad(drawing, state["w"], batch, given(kept, other))[1]
+    assert ("a Rngs that is not in state" in doubt_of(run)) == is_doubted
+
+
+@pytest.mark.slow
+def test_each_of_an_array_of_keys_is_folded(restart):
+    """Layers that are stacked for `scan` have such an array."""
+    run, drawn = restart(shards=2), []
+
+    def drawing(w, _, keys):
+        drawn.extend(jax.vmap(jax.random.uniform)(keys).tolist())
+        return w
+
+    for batch in steps(run, state := {"w": jnp.ones(())}, 1):
+        run.value_and_grad(drawing, state["w"], batch, jax.random.split(jax.random.key(0), 3))
+    assert len(set(drawn)) == 6
+
+
+@pytest.mark.parametrize("first", [1.0, np.nan])
+def test_a_second_stage_needs_no_checkpoint_and_finds_nan_in_the_first(restart, first):
+    run, state = restart(checkpoints=False), {"w": jnp.ones(3)}
+    with pytest.raises(FloatingPointError) if np.isnan(first) else contextlib.nullcontext():
+        for _ in steps(run, state, 2):
+            state["w"] = state["w"] + first
+            if np.isnan(first):
+                break
+        state["w"] = jnp.nan_to_num(state["w"]) if np.isnan(first) else state["w"]
+        for _ in steps(run, state, 2):
+            state["w"] = state["w"] + 1
+        assert state["w"].tolist() == [5] * 3
+
+
+@pytest.mark.parametrize("place", [lambda model: model, *repeats(lambda model: {"inner": model})])
+def test_an_nnx_module_comes_back_in_the_mode_and_with_the_settings_of_the_loop(restart, exact, place):
+    def run_for(count):
+        run = restart(deterministic=True)
+        state = {"model": place(nnx.Sequential(nnx.Dropout(0.1, rngs=nnx.Rngs(0))))}
+        for step, _ in run.steps(count, state=state):
+            model = jax.tree.leaves(state, lambda each: isinstance(each, nnx.Module))[0]
+            if step == 0:
+                model.eval()
+                model.layers[0].rate = 0.5
+        return model.layers[0].deterministic, model.layers[0].rate, doubt_of(run)
+
+    assert run_for(1) == run_for(2) == (True, 0.5, "")
+
+
+def test_another_function_in_an_nnx_module_is_noticed(restart, exact):
+    run, model = restart(deterministic=True), nnx.Sequential(nnx.Dropout(0.1, rngs=nnx.Rngs(0)))
+    model.activation = nnx.relu
+    for _ in run.steps(1, state={"model": model}):
+        model.activation = nnx.gelu
+    assert "model.activation" in doubt_of(run)
+
+
+def test_a_part_of_an_entry_loads_by_its_path(restart, tmp_path):
+    params = {"layer": {"w": jnp.zeros(3)}}
+    train = TrainState.create(apply_fn=None, params={"layer": {"w": jnp.ones(3)}}, tx=optax.adam(1))
+    list(restart().steps(1, state={"train": train}))
+    with pytest.raises(ValueError, match=r'pass name="train\.params"'):
+        keepstep.load(tmp_path, into=params)
+    assert keepstep.load(tmp_path, into=params, name="train.params")["layer"]["w"].tolist() == [1] * 3
+    with pytest.raises(ValueError, match=r"no weights named 'train\.par'"):
+        keepstep.load(tmp_path, name="train.par")
+
+
+def test_an_array_that_other_workers_hold_parts_of_is_refused(restart):
+    """One process cannot make a real one."""
+
+    class Spread(np.ndarray):
+        is_fully_addressable = False
+
+    with pytest.raises(RefusedError, match="params/w is sharded across the workers"):
+        restart().steps(1, state={"params": {"w": np.ones(2).view(Spread)}})
+
+
+@pytest.mark.parametrize("is_before_init", [True, False])
+def test_the_scripts_own_cluster_is_refused(restart, monkeypatch, is_before_init):
+    run = None if is_before_init else restart()
+    monkeypatch.setattr(jax.distributed, "is_initialized", lambda: True)
+    with pytest.raises(RefusedError, match=r"Leave out jax\.distributed\.initialize"):
+        restart() if is_before_init else run.steps(1, state={"w": jnp.ones(())})
+
+
+def test_on_a_gpu_init_must_come_before_any_operation(restart, monkeypatch):
+    jnp.ones(())
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    with pytest.raises(RefusedError, match="before any JAX operation"):
+        restart(deterministic=True)
