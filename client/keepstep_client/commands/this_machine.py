@@ -54,13 +54,15 @@ def run(
 
 def _folder_for(script: Path, framework: str | None) -> dict[str, str]:
     """For a plain script. It is the one that the library would choose."""
+    framework = framework or os.environ.get(names.FRAMEWORK)
+    if framework not in (names.PYTORCH, names.JAX):
+        return {}  # a script for 0.2.0 may have its checkpoints where it saves without the variable
     folder = Path(os.environ.get(names.CHECKPOINT_DIR) or f".keepstep/{script.stem.lstrip('-')}")
     # A script that saves nothing may run where nothing can be written.
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
     # Orbax takes no relative path. For others it stays one, since a script may chdir before `init`.
-    is_jax = (framework or os.environ.get(names.FRAMEWORK)) == names.JAX
-    return {names.CHECKPOINT_DIR: str(folder.absolute() if is_jax else folder)}
+    return {names.CHECKPOINT_DIR: str(folder.absolute() if framework == names.JAX else folder)}
 
 
 def drill(

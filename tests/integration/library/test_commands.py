@@ -156,3 +156,10 @@ def test_a_plain_script_finds_its_folder(tmp_path, monkeypatch, framework, given
     assert ended.returncode == 0, ended.stdout
     named = (tmp_path / (given or ".keepstep/train") / "saved").read_text()
     assert Path(named).is_absolute() == (framework == "JAX")
+
+
+def test_a_plain_tensorflow_script_keeps_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.delenv("KEEPSTEP_CHECKPOINT_DIR", raising=False)
+    script = "import os; open(os.environ.get('KEEPSTEP_CHECKPOINT_DIR', '.') + '/saved', 'w')"
+    assert keepstep(tmp_path, "run", "train.py", script=script).returncode == 0
+    assert (tmp_path / "saved").exists()
