@@ -115,6 +115,25 @@ def test_one_is_lost_while_another_joins_and_then_two_in_a_row(kubectl, pool, ca
 
 
 @slow
+def test_leaders_are_lost_while_the_script_is_in_its_own_code(kubectl, pool, calm):
+    pool.offer(3)
+    kubectl.apply(elastic_job("busy", {**LENGTH, "shards": SHARDS, "waits": "true"}, 3, 1, **OPTIONS))
+    eventually(lambda: len(by_index(kubectl, "busy")) == 3, every=0.5)
+    pods = [pod for _, pod in sorted(by_index(kubectl, "busy").items())]
+    for stage, lose in (("stage-1", kubectl.evict), ("stage-2", lambda pod: kill_trainer(kubectl, pod))):
+        eventually(lambda at=stage: all(at in kubectl.attempt("logs", pod).stdout for pod in pods), every=1)
+        pool.offer(len(pods) - 1)
+        lose(pods.pop(0))
+        kubectl.until("busy", lambda status: status["attempts"][-1].get("workers") == len(pods))
+        for pod in pods:
+            kubectl("exec", pod, "--", "touch", f"/tmp/{stage}")
+    status = kubectl.until_phase("busy", "Succeeded")
+    assert result(kubectl, "busy") == calm
+    assert (condition(status, "Exact")["status"], status["failures"]) == ("True", 0)
+    assert (losses(status), len(processes(kubectl, pods[0]))) == (["Evicted", "Killed"], 1)
+
+
+@slow
 def test_the_leaders_node_falls_silent_and_the_others_do_not_wait_for_kubernetes(kubectl, pool, calm, native):
     spare = pool.nodes.index(SPARE_NODE)
     pool.offer(1, node=spare)

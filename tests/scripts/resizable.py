@@ -3,6 +3,7 @@
 Parameters:
     shards      Without it, the job's default.
     pace        "SECONDS": training on a shard takes so long, until someone creates /tmp/hurry in the pod.
+    waits       If set, it waits before each stage until someone creates /tmp/stage-1 or -2 in the pod.
 """
 
 import hashlib
@@ -26,6 +27,13 @@ def on_shard():
     return np.float32(0)
 
 
+def wait_before(stage):
+    if "waits" in run.parameters:
+        print("WAITS BEFORE", stage, flush=True)
+        while not os.path.exists(f"/tmp/{stage}"):
+            time.sleep(0.1)
+
+
 class Hook(keras.Layer):
     def call(self, inputs, training=False):
         if not training:
@@ -44,6 +52,7 @@ model.compile(keras.optimizers.Adam(0.01), "mse", metrics=["mae"], jit_compile=F
 
 # An epoch is 7 steps, the last with one example for all shards, then 3 of validation.
 epochs = int(run.parameters["epochs"])
+wait_before("stage-1")
 history = run.fit(model, x[:97], y[:97], 16, epochs, 0, validation_data=(x[97:], y[97:]), export=False)
 
 
@@ -56,6 +65,7 @@ optimizer = keras.optimizers.Adam(0.003)
 optimizer.build(model.trainable_weights)
 apply = tf.function(lambda gradients: optimizer.apply(gradients, model.trainable_weights))
 state = {"model": model, "optimizer": optimizer}
+wait_before("stage-2")
 for _, batch in run.steps(int(run.parameters["steps"]), data=(x, y), batch_size=12, state=state):
     loss, gradients = run.value_and_grad(loss_of, model.trainable_weights, batch)
     apply(gradients)
