@@ -17,7 +17,7 @@ from keepstep.protocol.folder import write_text
 POD = Path(folder) if (folder := os.environ.get("KEEPSTEP_POD_DIR")) else None
 if POD and (proc := POD.parent / f"proc of {os.environ['KEEPSTEP_INDEX']}").exists():
     machine.PROC = proc
-run = keepstep.init(seed=1, shards=None if POD else 4)
+run = keepstep.init(seed=1, shards=None if POD else 4, objective=os.environ.get("KEEPSTEP_PARAM_OBJECTIVE"))
 if POD:
     with (POD / "starts").open("a") as starts:
         starts.write(".")
@@ -57,6 +57,9 @@ class Waits(keras.callbacks.Callback):
 
     def on_train_batch_begin(self, batch, logs=None):
         wait_in(f"{'the last batch' if batch == LAST_BATCH else f'batch {batch}'} of {self.epoch}")
+
+    def on_epoch_end(self, epoch, logs=None):
+        logs["luck"] = 1.0 if (self.stage, epoch) == (1, 1) else 5.0
 
     def on_test_batch_begin(self, batch, logs=None):
         if batch == 1:

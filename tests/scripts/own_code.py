@@ -11,8 +11,10 @@ import torch.distributed as dist
 from frameworks.with_torch import Trainer
 
 import keepstep
+from keepstep._backends.common.mesh import Mesh
 
 POD = Path(os.environ["KEEPSTEP_POD_DIR"])
+is_first = os.environ["KEEPSTEP_INDEX"] == "0"
 run = keepstep.init(seed=1, framework="torch")
 habit, is_follower = run.parameters["habit"], os.environ.get("KEEPSTEP_PROCESS", "0")[0] != "0"
 with (POD / "starts").open("a") as starts:
@@ -27,11 +29,16 @@ def wait_in(place):
         time.sleep(0.05)
 
 
+def reach_only_the_last_peer(mesh, outgoing, incoming, transfer=Mesh._transfer):
+    transfer(mesh, {max(outgoing): outgoing[max(outgoing)]}, incoming)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
 def steps():
     return run.steps(10, data=(x, x[:, :1]), batch_size=17, state=trainer.state)
 
 
-if habit == "makes a group at once" and os.environ["KEEPSTEP_INDEX"] != "0":
+if habit == "makes a group at once" and not is_first:
     (POD / "is in the beginning").touch()
 else:
     wait_in("the beginning")
@@ -44,13 +51,19 @@ if habit == "holds on to a loop":
     for _, batch in (bar := steps()):
         trainer.step(batch, lambda: None)
         break
+if habit == "exports twice":
+    for _, batch in steps():
+        trainer.step(batch, lambda: None)
+    run.export(trainer.model)
 for step, batch in steps():
     trainer.step(batch, lambda: None)
-    if step == 5:
-        wait_in("a step")
-    if habit == "exports in a step" and step == 7:
-        if os.environ["KEEPSTEP_INDEX"] == "0":
+    if habit == "exports a step ahead of a peer" and step == 6 and is_first:
+        Mesh._transfer = reach_only_the_last_peer
+    if habit.startswith("exports") and step == 7:
+        if habit == "exports in a step" and is_first:
             os.kill(os.getpid(), signal.SIGKILL)
         run.export(trainer.model)
+    if step == 8:
+        wait_in("a step")
 if habit != "ends its first process" or is_follower:
     wait_in("the end")

@@ -43,6 +43,30 @@ def test_a_new_leader_stores_an_export_that_the_old_one_has_not(job_with):
 
 
 @pytest.mark.slow
+def test_so_does_a_worker_that_has_come_to_it_alone_and_does_not_lead(job_with):
+    job = job_with("exports a step ahead of a peer", 3)
+    job.kill_in("a vote", 0)
+    assert [job.report(each).step for each in (1, 2)] == [7, 8]
+    job.assign(1, 2)
+    reports = [job.pods[each].ended()[1] for each in (1, 2)]
+    assert [(each.outcome, "model" in each.outputs) for each in reports] == [
+        ("Finished", False),
+        ("Finished", True),
+    ]
+
+
+@pytest.mark.slow
+def test_a_leader_that_catches_up_does_not_put_an_earlier_export_over_the_last(job_with):
+    job = job_with("exports twice", 1, STEP)
+    reach(job, STEP)
+    job.add(1, joins=False)
+    stop_in(job, STEP, 1)
+    assert "model" in job.report(0).outputs
+    report = job.pods[1].ended()[1]
+    assert (report.outcome, "model" in report.outputs) == ("Finished", False)
+
+
+@pytest.mark.slow
 def test_a_child_that_is_forked_while_the_workers_meet_does_not_keep_their_port(job_with):
     job = job_with("forks", 2, BEGINNING, STEP)
     reach(job, BEGINNING)

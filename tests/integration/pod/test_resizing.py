@@ -28,8 +28,8 @@ PLACES = [
 
 @pytest.fixture
 def waiting_job(new_job, new_pod, tmp_path):
-    def make(workers, *places):
-        return job_that_waits(new_pod, tmp_path, "fine_tunes.py", workers, places)
+    def make(workers, *places, **given):
+        return job_that_waits(new_pod, tmp_path, "fine_tunes.py", workers, places, **given)
 
     return make
 
@@ -119,13 +119,32 @@ def test_a_survivor_saves_the_end_of_a_stage_that_the_leader_has_not_stored(wait
     assert starts_of(job, 1) == 1
 
 
-def test_survivors_regroup_twice_while_their_script_is_busy_and_then_evaluate_together(waiting_job):
+@pytest.mark.parametrize("lost_in", ["batch 0", "batch 1"])
+def test_the_best_is_not_lost_with_a_leader_whose_attempt_began_before_its_validation(waiting_job, lost_in):
+    stop, validation = (f"the {each} of epoch 1 of stage 1" for each in ("last batch", "validation"))
+    job = waiting_job(2, stop, validation, loss := f"{lost_in} of epoch 2 of stage 1", objective="luck")
+    reach(job, stop)
+    stop_in(job, stop, 0, 1)
+    job.until(0, lambda report: report.checkpoint)
+    reach(job, validation)
+    os.kill(job.pods[0].agent.pid, signal.SIGKILL)
+    go_on(job, validation)
+    reach(job, loss)
+    job.kill(0)
+    go_on(job, loss)
+    job.assign(1)
+    report = job.pods[1].ended()[1]
+    assert (report.outcome, report.best_checkpoint[-3:], report.best_value) == ("Finished", "006", "1.0")
+
+
+def test_survivors_regroup_twice_while_their_script_is_busy_and_then_evaluate_together(waiting_job, tmp_path):
     job = waiting_job(3, BETWEEN, evaluation := "the validation of no epoch")
     reach(job, BETWEEN)
     for members in ((1, 0, 2), (2, 1)):
         job.assign(*members)
         for each in members:
             job.until(each, lambda report: (report.activity, report.resumed_step) == ("Idle", 12))
+    assert len(list(tmp_path.glob("store/**/checkpoints/*/manifest.json"))) == 1
     go_on(job, BETWEEN)
     reach(job, evaluation)
     assert [(job.pods[each].path / f"is in {evaluation}").read_text() for each in (2, 1)] == ["2", "2"]

@@ -6,7 +6,6 @@ from typing import Generic
 from keepstep._core.backend import B, Backend
 from keepstep._core.checkpoint.checkpointer import Checkpointer
 from keepstep._core.checkpoint.directory import Directory
-from keepstep._core.checkpoint.exports import Exports
 from keepstep._core.cluster.followers import Followers
 from keepstep._core.cluster.shutdown import Shutdown
 from keepstep._core.exactness import Exactness
@@ -20,6 +19,7 @@ from keepstep._core.resuming.resume_point import ResumePoint, new_record
 from keepstep._core.resuming.warm_start import WarmStart
 from keepstep._core.settings import Settings
 from keepstep._core.stages.between_stages import BetweenStages
+from keepstep._core.stages.exports import Exports
 from keepstep._core.stages.loop import Loop
 from keepstep._core.stages.regrouping import Regrouping
 from keepstep._core.stages.scoring import Scorer
@@ -65,8 +65,6 @@ class Session(Generic[B]):
         )
         self.checkpointer = Checkpointer(record, history, directory, codec, collective, progress, settings)
         self.exactness = Exactness(record, options, backend.machine(), collective, progress, notes)
-        if point.is_apart:
-            collective.follow_group(apart=True)
         self.regrouping = Regrouping(
             settings, collective, progress, shutdown, followers, self._resume_in_group
         )
@@ -92,7 +90,11 @@ class Session(Generic[B]):
             self.regrouping,
             progress,
         )
-        self.exports = Exports(settings, directory, lambda: self.stages.is_up_to_date)
+        self.exports = Exports(settings, self.stages, directory, collective)
+        if collective.group:
+            self.exports.hand_in_kept()
+        if point.is_apart:
+            collective.follow_group(apart=True)
         self.scorer = Scorer(self.stages, backend, directory, restorer, history, progress, notes)
         self.between_stages = BetweenStages(self.stages, collective, shutdown)
         collective.may_go_on_alone = lambda: progress.can_regroup and self.stages.is_between
@@ -115,8 +117,6 @@ class Session(Generic[B]):
         if point.record is not record:
             objective.since = point.declare_objective(self.settings.options, self.notes)
             point.record.inexact = point.record.inexact or (record.inexact if record.step else None)
-            if point.record.step != record.step:  # the others may have exported since
-                self.exports.forget()
             record.become(point.record)
             self.parameters.compare_with(record)
             self.stages.resumed_from = point.folder
@@ -125,8 +125,8 @@ class Session(Generic[B]):
         self.checkpointer.begin_attempt()
         assert self.settings.pod
         self.warm_start.begin_attempt(self.settings.pod.warm_start)
-        self.exports.hand_in()
         self.exactness.check_workers()
+        self.exports.hand_in_kept()
         collective.follow_group(apart=point.is_apart)
         return point.record is record
 

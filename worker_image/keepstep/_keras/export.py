@@ -17,10 +17,10 @@ from keepstep._backends.tensorflow.state.keys import label
 from keepstep._backends.tensorflow.state.kinds import is_model
 from keepstep._core.checkpoint.codec import Snapshot
 from keepstep._core.checkpoint.directory import Directory
-from keepstep._core.checkpoint.exports import Exports
 from keepstep._core.errors import RefusedError
 from keepstep._core.reporting.notes import Notes
 from keepstep._core.resuming.warm_start import WarmStart
+from keepstep._core.stages.exports import Exports
 from keepstep._core.stages.sequence import Stages
 from keepstep._keras.origins import start_warm
 from keepstep.protocol.records import Topic
@@ -70,7 +70,7 @@ class Exporter:
                 self._notes.add(Topic.MODEL, f"export of {name}", f"Cannot export {name}: {cause}")
                 shutil.rmtree(folder / name, ignore_errors=True)
                 (folder / name).unlink(missing_ok=True)
-        if self._exports.is_wanted and (written := list(folder.iterdir())):
+        if self._exports.begin() and (written := list(folder.iterdir())):
             with self._exports.new() as target:
                 for each in written:
                     each.rename(target / each.name)

@@ -43,7 +43,7 @@ DRAFT = ".draft"
 NOT_RESUMABLE = "not-resumable"
 # A file in a checkpoint, with the `Score` that the trainers measured at its step.
 SCORE = "score.json"
-# A file in a checkpoint that another than the leader saved, with the step of the run's best score so far.
+# A file in a checkpoint that another than the leader saved, with the step of a best score of this attempt.
 BEST_STEP = "best-step"
 # A file in a checkpoint, with a line of JSON for each log since the run's first step.
 HISTORY = "history.jsonl"
@@ -81,7 +81,7 @@ class AttemptFolder:
         self.outbox = self.path / "outbox"
         # With shards, the save that ends the attempt is also linked in here, under the same name.
         self.offer = self.path / "offer"
-        # Like the outbox, for exported models: folders numbered from 1, of which the highest counts.
+        # Like the outbox, for exported models: numbered folders, of which the highest counts.
         self.models = self.path / "models"
         # Event files, which the library only appends to. They hold the whole run, from its first step.
         self.tensorboard = self.path / "tensorboard"

@@ -73,7 +73,7 @@ def unconfirmed_best_step(checkpoint: Path, state: StoreState) -> int | None:
             step = int(file.read(20))
     except (FileNotFoundError, ValueError):
         return None
-    return step if (state.resumed_step or 0) < step < int(checkpoint.name) else None
+    return step if (state.resumed_step or 0) <= step < int(checkpoint.name) else None
 
 
 def discard(folder: Path) -> None:

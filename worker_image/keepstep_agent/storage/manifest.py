@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from keepstep.protocol.checkpoint_id import CheckpointId
+from keepstep.protocol.folder import BEST_STEP
 from keepstep.protocol.records import Score
 from keepstep_agent.storage.errors import NewerFormatError, UnsoundError
 from keepstep_agent.storage.files import list_files, stays_inside
@@ -63,7 +64,8 @@ class Manifest:
 
     def has_sizes_of(self, folder: Path) -> bool:
         sizes = {path: about.st_size for path, about in list_files(folder).items()}
-        return sizes == {file.path: file.size for file in self.files}
+        stored = {file.path: file.size for file in self.files}
+        return sizes | {BEST_STEP: 0} == stored | {BEST_STEP: 0}  # only the leader's copy lacks that
 
     def encode(self) -> bytes:
         fields = asdict(self, dict_factory=lambda items: {k: v for k, v in items if v is not None})

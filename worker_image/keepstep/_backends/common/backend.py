@@ -17,13 +17,13 @@ from keepstep._backends.common.steps import Boundary
 from keepstep._core import machine
 from keepstep._core.backend import Backend
 from keepstep._core.checkpoint.codec import Snapshot, Tensors
-from keepstep._core.checkpoint.exports import Exports
 from keepstep._core.cluster.followers import processes_wanted
 from keepstep._core.errors import RefusedError, UnsupportedError
 from keepstep._core.machine import Machine
 from keepstep._core.reporting.history import EventWriter
 from keepstep._core.reporting.notes import warn
 from keepstep._core.settings import Settings
+from keepstep._core.stages.exports import Exports
 from keepstep._core.stages.sequence import Stages
 from keepstep._core.state.train_state import TrainState
 from keepstep.protocol import names
@@ -66,7 +66,7 @@ class LocalBackend(Backend[Boundary]):
         if message := stages.against_an_export():
             raise RefusedError(message)
         Snapshot(weights, self._learned(model, weights)).require_finite(self.codec, stages.record.step)
-        if exports.is_wanted:
+        if exports.begin():
             with exports.new() as folder:
                 self._write_model(model, folder)
 

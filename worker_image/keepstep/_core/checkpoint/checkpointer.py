@@ -55,7 +55,9 @@ class Checkpointer:
 
     def begin_attempt(self) -> None:
         run = self._record
-        self.schedule, self.saved_step = Schedule(self._options, run.step, self.background), run.step
+        self.schedule = Schedule(self._options, run.step, self.background)
+        # The checkpoint of a step whose validation is yet to come lacks that step's score.
+        self.saved_step = self._began_after = run.step - any(x.pending_logs is not None for x in run.stages)
         self._history_files.forget()  # a restore may have taken entries back
         # So many entries of the history are the same on all workers. One that has lived on has its own.
         self._shared = 0 if run.shards else len(run.history)
@@ -141,7 +143,7 @@ class Checkpointer:
         if score := self._history.score_at(self._record.step):
             (folder / SCORE).write_text(score.to_json(), encoding="utf-8")
         # Only the leader saves an improvement, and its pod may be gone before it has stored that.
-        if self._collective.rank != 0 and (best := self._history.best_step()) is not None:
+        if self._collective.rank != 0 and (best := self._history.best_step() or 0) > self._began_after:
             (folder / BEST_STEP).write_text(str(best))
 
     def _write_tensors(self, folder: Path, stage: int, plan: Plan, tensors: Tensors) -> None:

@@ -41,6 +41,11 @@ class Directory:
     def clear_scratch(self) -> None:
         shutil.rmtree(self._folder.private, ignore_errors=True)
 
+    def earlier_model(self) -> AbstractContextManager[Path]:
+        """For an export of an earlier attempt. Any that the leader makes in this one has a higher number."""
+        assert isinstance(self._folder, _PodFolder)
+        return self._folder.model_number(0)
+
     def run_name(self) -> str:
         """The same in every attempt of the leader, and another in any other run."""
         saves = self._settings.membership.is_leader and self._settings.options.checkpoints
@@ -105,7 +110,10 @@ class _PodFolder:
 
     def new_model(self) -> AbstractContextManager[Path]:
         self._exports += 1
-        return self._new(self._pod.models / str(self._exports))
+        return self.model_number(self._exports)
+
+    def model_number(self, number: int) -> AbstractContextManager[Path]:
+        return self._new(self._pod.models / str(number))
 
     @contextmanager
     def _new(self, final: Path) -> Iterator[Path]:

@@ -43,6 +43,8 @@ class StageRecord:
     epoch_ends: bool = False
     # A callback ended the stage before its length.
     stopped: bool = False
+    # Its step at the last export within it, or after it and before the next stage.
+    exported_at: int | None = None
     optimizer_targets: dict[str, list[str]] = field(default_factory=dict)
     # The Python objects in `state`, and the callbacks.
     objects: dict[str, Any] = field(default_factory=dict)

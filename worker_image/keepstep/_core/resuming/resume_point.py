@@ -99,23 +99,22 @@ def new_record(settings: Settings) -> RunRecord:
 
 
 def _may_stay_live(live: RunRecord | None, folder: Path | None, collective: Collective) -> bool:
-    """All workers call it together. Unless all are live at one moment, the checkpoint's counts.
+    """All workers call it together. The checkpoint's moment counts, unless all are live at another.
 
-    So it does at a stage's end, which nothing would save again.
+    That must not be further on, since nothing would save what lies between: a score, or a stage's end.
     """
-    own, has_ended = _moment(live) if live else b"", live and live.stages and live.stages[-1].is_over
-    if len(set(collective.exchange(own))) == 1 and not has_ended:
-        return True
-    stored = _moment(RunRecord.read(folder)) if folder and collective.rank == 0 else b""
-    return own == collective.exchange(stored)[0]
+    own, stored = _moment(live), _moment(RunRecord.read(folder) if folder and collective.rank == 0 else None)
+    offers = [json.loads(each) for each in collective.exchange(json.dumps([own, stored]).encode())]
+    stored, are_alike = offers[0][1], all(each[0] == own for each in offers)
+    return own == stored or (are_alike and own[:-1] <= stored[:-1])
 
 
-def _moment(run: RunRecord) -> bytes:
+def _moment(run: RunRecord | None) -> list[int]:
     """Within a step. A worker that is lost in the last sum of a validation leaves some before its end."""
-    if not run.stages:
-        return b""
+    if not (run and run.stages):
+        return []
     last = run.stages[-1]
-    return repr([run.step, last.done, last.validations, last.begun, not last.pending_logs]).encode()
+    return [run.step, last.validations, last.done, last.pending_logs is None, last.is_over, last.begun]
 
 
 def _check_shards(collective: Collective, notes: Notes) -> None:

@@ -102,8 +102,8 @@ class Stages(Generic[B]):
         last, leads, is_live = self.current, collective.rank == 0, self.next_stored is None
         is_alike = not regrouping.has_told_rank and (not last or last.all_hold_the_state)
         may_save = is_live and is_alike and not (leads or self._settings.membership.process)
-        if may_save and last and not last.left_early:
-            last.rescue_result()
+        if last:
+            last.rescue_result(may_save=may_save)
         self._history.flush()
         is_live = regrouping.outlive_attempt(
             activity, message, step, is_live=is_live, may_lead=leads or is_alike, place=place
@@ -233,11 +233,6 @@ class Stages(Generic[B]):
                 self._history.add(values, stage=stage, step=step + (not self.current.record.epoch_ends))
             else:
                 self._history.add(values, stage=stage, step=step, aside=1)
-
-    @property
-    def is_up_to_date(self) -> bool:
-        """The script's objects are the run's as it stands, and not a warm-up's or an earlier stage's."""
-        return self.next_stored is None and not self.regrouping.is_newcomer
 
     def against_an_export(self) -> str | None:
         """An export is what its metrics were measured on."""

@@ -71,7 +71,9 @@ class Stage(Generic[B]):
     or_alone: OrAlone = field(default_factory=lambda: never_alone)
     # The tensors as the stage ended, kept for the checkpoints of later stages.
     result: Snapshot = field(default=Snapshot({}, {}))
-    # Its record then, and the length of the history.
+    # The leader has saved its end in this attempt, and may not have stored that yet.
+    _end_is_in_doubt: bool = False
+    # Its record at the end, and the length of the history.
     _ending: tuple[StageRecord, int] | None = None
     _cursor: Cursor | None = None
     # The parts of each batch that the cursor gives.
@@ -250,6 +252,7 @@ class Stage(Generic[B]):
                 if self._alignment.has_drifted():
                     self._exactness.doubt(DRIFTED.format(step=self.run_step))
                     self._exactness.agree()
+            self._end_is_in_doubt = True
         saver, self._saver_on_notice = self._saver_on_notice, None
         if saver and checkpointer.writes:
             with self._rescuing(self.snapshot):
@@ -302,9 +305,11 @@ class Stage(Generic[B]):
         self._progress.announce(Activity.IDLE)
         self._shutdown.exit_if_signalled()
 
-    def rescue_result(self) -> None:
+    def rescue_result(self, *, may_save: bool) -> None:
         """Saves what the leader did as the stage ended, since it may be gone before it has stored that."""
-        assert self._ending
+        is_in_doubt, self._end_is_in_doubt = self._end_is_in_doubt, False
+        if not (may_save and is_in_doubt and self._ending):
+            return
         run, (record, entries) = self._run, self._ending
         now, later = run.stages[-1], run.history[entries:]
         run.stages[-1], run.history[entries:] = record, []
