@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -121,7 +122,9 @@ def test_leaders_are_lost_while_the_script_is_in_its_own_code(kubectl, pool, cal
     eventually(lambda: len(by_index(kubectl, "busy")) == 3, every=0.5)
     pods = [pod for _, pod in sorted(by_index(kubectl, "busy").items())]
     for stage, lose in (("stage-1", kubectl.evict), ("stage-2", lambda pod: kill_trainer(kubectl, pod))):
-        eventually(lambda at=stage: all(at in kubectl.attempt("logs", pod).stdout for pod in pods), every=1)
+        for pod in pods:
+            log = partial(kubectl.attempt, "logs", pod)
+            eventually(lambda at=stage, log=log: at in log().stdout, seconds=300, every=1, explain=log)
         pool.offer(len(pods) - 1)
         lose(pods.pop(0))
         kubectl.until("busy", lambda status: status["attempts"][-1].get("workers") == len(pods))

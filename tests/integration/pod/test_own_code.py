@@ -2,6 +2,7 @@
 
 # ruff: noqa: F811
 
+import re
 import signal
 
 import pytest
@@ -14,6 +15,7 @@ from tests.isolation import isolated  # noqa: F401
 BEGINNING, STEP, END = "the beginning", "a step", "the end"
 # A script that is killed for lack of an answer fails its test by the time that this takes.
 TOLD = {**ELASTIC, "grace_seconds": 3600}
+WAITS = re.compile(r'followers.py", line \d+ in wait')
 
 
 @pytest.fixture
@@ -112,6 +114,9 @@ def test_so_does_one_that_makes_it_after_a_loss(job_with):
 def test_a_stop_after_the_last_stage_is_answered(job_with, habit, variables, starts):
     job = job_with(habit, 1, END, variables=variables)
     reach(job, END)
+    if variables:  # until the first process has nothing left to do but wait for the second
+        stacks = job.pods[0].current.samples
+        job.until(0, lambda _: any(WAITS.search(each.read_text()) for each in stacks.glob("[0-9]*")))
     job.assign(0)
     go_on(job, END)
     assert (job.pods[0].ended()[1].outcome, starts_of(job, 0)) == ("Finished", starts)
