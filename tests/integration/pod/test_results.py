@@ -1,6 +1,7 @@
 """The best checkpoint, exported models, and what the evaluator's pod gets and stores."""
 
 import json
+import signal
 
 from keepstep.protocol.folder import saved_checkpoints
 from keepstep_agent.storage import open_store
@@ -54,6 +55,24 @@ def test_the_launcher_waits_for_the_exported_model(new_pod, on_volume, tmp_path)
     assert (code, folder) == (0, "models/000001-000000000001")
     restore(store, folder, read_manifest(store, folder), tmp_path / "model")
     assert (tmp_path / "model/saved_model/variables/data").read_text() == "tensors"
+
+
+def test_an_export_is_stored_before_a_checkpoint_that_records_it(new_pod, on_volume):
+    pod = new_pod().launch_code("""
+announce("Training"); wait_for("go")
+(folder.models / "1").mkdir(); (folder.models / "1/weights").write_text("exported")
+save(10); announce("Exited")
+""")
+    pod.reach("Training")
+    pod.agent.send_signal(signal.SIGSTOP)
+    (pod.folder.path / "go").touch()
+    eventually(lambda: saved_checkpoints(pod.folder.outbox))
+    pod.agent.send_signal(signal.SIGCONT)
+    report, store = pod.ended()[1], open_store(on_volume)
+    model, checkpoint = (
+        read_manifest(store, x) for x in (report.outputs["model"], f"checkpoints/{report.checkpoint}")
+    )
+    assert model.time < checkpoint.time
 
 
 def test_the_evaluator_scores_each_checkpoint_and_its_successor_sees_the_newest(new_pod, on_volume):

@@ -78,6 +78,8 @@ class TrainerSync:
 
     def _commit_next(self, *, is_last: bool) -> Path | None:
         with self._outbox.take() as checkpoint:
+            if checkpoint and not self._has_parts and self._has_export_before(checkpoint):
+                self._store_model()
             if checkpoint and (
                 not self._has_parts or self._completer.complete_checkpoint(checkpoint, is_last=is_last)
             ):
@@ -85,6 +87,11 @@ class TrainerSync:
         if checkpoint and self._has_parts:
             self._completer.fall_back()
         return checkpoint
+
+    def _has_export_before(self, checkpoint: Path) -> bool:
+        """A script that resumes from the checkpoint may never come to that export again."""
+        saved_at = checkpoint.stat().st_mtime_ns
+        return any(each.stat().st_mtime_ns <= saved_at for each in saved_checkpoints(self._folder.models))
 
     def _store_model(self) -> None:
         models = saved_checkpoints(self._folder.models)

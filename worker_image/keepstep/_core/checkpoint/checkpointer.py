@@ -58,6 +58,8 @@ class Checkpointer:
         self.schedule = Schedule(self._options, run.step, self.background)
         # The checkpoint of a step whose validation is yet to come lacks that step's score.
         self.saved_step = self._began_after = run.step - any(x.pending_logs is not None for x in run.stages)
+        if self.saved_step < run.step and self._history.best_step() == run.step:  # a batch hook has logged it
+            self._began_after = run.step
         self._history_files.forget()  # a restore may have taken entries back
         # So many entries of the history are the same on all workers. One that has lived on has its own.
         self._shared = 0 if run.shards else len(run.history)

@@ -114,7 +114,7 @@ def _moment(run: RunRecord | None) -> list[int]:
     if not (run and run.stages):
         return []
     last = run.stages[-1]
-    return [run.step, last.validations, last.done, last.pending_logs is None, last.is_over, last.begun]
+    return [run.step, last.validations, last.done, last.pending_logs is None, last.stopped, last.begun]
 
 
 def _check_shards(collective: Collective, notes: Notes) -> None:
