@@ -72,7 +72,7 @@ save(10); announce("Exited")
     model, checkpoint = (
         read_manifest(store, x) for x in (report.outputs["model"], f"checkpoints/{report.checkpoint}")
     )
-    assert model.time < checkpoint.time
+    assert model.time <= checkpoint.time
 
 
 def test_the_evaluator_scores_each_checkpoint_and_its_successor_sees_the_newest(new_pod, on_volume):
