@@ -73,7 +73,7 @@ class Stage(Generic[B]):
     result: Snapshot = field(default=Snapshot({}, {}))
     # The leader has saved its end in this attempt, and may not have stored that yet.
     _end_is_in_doubt: bool = False
-    # Its record at the end, and the length of the history.
+    # For a rescue of that end: its record, and the length of the history.
     _ending: tuple[StageRecord, int] | None = None
     _cursor: Cursor | None = None
     # The parts of each batch that the cursor gives.
@@ -290,7 +290,8 @@ class Stage(Generic[B]):
         self._progress.beat(Phase.BETWEEN_STAGES)
         self.profiling.stop()
         self.result = self._checkpointer.lasting(self.snapshot())
-        self._ending = copy.deepcopy(self.record), len(self._run.history)
+        if self._end_is_in_doubt and self._progress.can_regroup:
+            self._ending = copy.deepcopy(self.record), len(self._run.history)
         if self.is_latest and not self.left_early:  # which may be for an error
             self.drill.at_end(self.run_step, self._run.history)
         self._backend.leave_stage()
@@ -307,10 +308,10 @@ class Stage(Generic[B]):
 
     def rescue_result(self, *, may_save: bool) -> None:
         """Saves what the leader did as the stage ended, since it may be gone before it has stored that."""
-        is_in_doubt, self._end_is_in_doubt = self._end_is_in_doubt, False
-        if not (may_save and is_in_doubt and self._ending):
+        ending, self._ending = self._ending, None
+        if not (may_save and ending):
             return
-        run, (record, entries) = self._run, self._ending
+        run, (record, entries) = self._run, ending
         now, later = run.stages[-1], run.history[entries:]
         run.stages[-1], run.history[entries:] = record, []
         try:
