@@ -14,9 +14,9 @@ import time
 from pathlib import Path
 
 import numpy as np
+from cues import die_in_the_next_sum, wait_in
 
 import keepstep
-from keepstep._backends.common.mesh import Mesh
 
 given = {
     "epochs": "100000",
@@ -53,18 +53,6 @@ def may_die(place):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-def reach_only_the_last_peer(mesh, outgoing, incoming, transfer=Mesh._transfer):
-    transfer(mesh, {max(outgoing): outgoing[max(outgoing)]}, incoming)
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
-def wait_in(place):
-    pod = Path(os.environ.get("KEEPSTEP_POD_DIR", "/none/none"))
-    while (pod.parent / f"wait in {place}").exists():
-        (pod / f"is in {place}").touch()
-        time.sleep(0.05)
-
-
 def has_enough(step):
     """The file names a step that is yet to come, so that all workers find the same."""
     time.sleep(0.2 * (given["enough"] != "/none"))  # the test's other processes need the cores
@@ -97,7 +85,7 @@ for stage in range(int(given["stages"])):
         may_die("the loop")
         may_die(f"step {step}")
         if is_to_die_in("the middle of a vote"):
-            Mesh._transfer = reach_only_the_last_peer
+            die_in_the_next_sum()
         if step == 0 and "KEEPSTEP_STANDBY" in os.environ:
             Path(os.environ["KEEPSTEP_POD_DIR"], "warmed").write_text(str(run.world_size))
             if given.get("leaves"):

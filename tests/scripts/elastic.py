@@ -13,9 +13,9 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
+from cues import die_in_the_next_sum
 
 import keepstep
-from keepstep._backends.common.mesh import Mesh
 
 run = keepstep.init(
     seed=1,
@@ -48,11 +48,6 @@ def is_to_die_in(place):
 def may_die(place):
     if is_to_die_in(place):
         os.kill(os.getpid(), signal.SIGKILL)
-
-
-def reach_only_the_last_peer(mesh, outgoing, incoming, transfer=Mesh._transfer):
-    transfer(mesh, {max(outgoing): outgoing[max(outgoing)]}, incoming)
-    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def has_enough(step):
@@ -111,7 +106,7 @@ class EachStep(keras.callbacks.Callback):
         if batch == 0:
             may_die("an epoch's first step")
         if batch == 2 and is_to_die_in("the middle of a sum"):
-            Mesh._transfer = reach_only_the_last_peer
+            die_in_the_next_sum()
 
     def on_train_batch_end(self, batch, logs=None):
         may_die("on_train_batch_end")

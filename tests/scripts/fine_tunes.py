@@ -3,16 +3,15 @@
 import hashlib
 import json
 import os
-import time
 from pathlib import Path
 
 import keras
 import numpy as np
+from cues import wait_in
 from keras import layers, ops
 
 import keepstep
 from keepstep._core import machine
-from keepstep.protocol.folder import write_text
 
 POD = Path(folder) if (folder := os.environ.get("KEEPSTEP_POD_DIR")) else None
 if POD and (proc := POD.parent / f"proc of {os.environ['KEEPSTEP_INDEX']}").exists():
@@ -25,12 +24,6 @@ if POD:
 EXAMPLES, BATCH, LAST_BATCH = 35, 16, 2
 x = np.random.default_rng(0).normal(size=(EXAMPLES, 5)).astype("float32")
 y = np.arange(EXAMPLES, dtype="float32")[:, None]
-
-
-def wait_in(place):
-    while POD and (POD.parent / f"wait in {place}").exists():
-        write_text(POD / f"is in {place}", str(run._session.backend.collective.size))
-        time.sleep(0.05)
 
 
 class SeenOnce(keras.Metric):
@@ -63,6 +56,8 @@ class Waits(keras.callbacks.Callback):
 
     def on_test_batch_begin(self, batch, logs=None):
         if batch == 1:
+            if POD:
+                (POD / "evaluating workers").write_text(str(run._session.backend.collective.size))
             wait_in(f"the validation of {self.epoch}")
 
 

@@ -3,15 +3,14 @@
 import multiprocessing
 import os
 import signal
-import time
 from pathlib import Path
 
 import numpy as np
 import torch.distributed as dist
+from cues import die_in_the_next_sum, wait_in
 from frameworks.with_torch import Trainer
 
 import keepstep
-from keepstep._backends.common.mesh import Mesh
 
 POD = Path(os.environ["KEEPSTEP_POD_DIR"])
 is_first = os.environ["KEEPSTEP_INDEX"] == "0"
@@ -21,17 +20,6 @@ with (POD / "starts").open("a") as starts:
     starts.write("." * (not is_follower))
 x = np.random.default_rng(0).normal(size=(70, 5)).astype("float32")
 trainer = Trainer(run, 8, 0.03)
-
-
-def wait_in(place):
-    while (POD.parent / f"wait in {place}").exists():
-        (POD / f"is in {place}").touch()
-        time.sleep(0.05)
-
-
-def reach_only_the_last_peer(mesh, outgoing, incoming, transfer=Mesh._transfer):
-    transfer(mesh, {max(outgoing): outgoing[max(outgoing)]}, incoming)
-    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def steps():
@@ -58,7 +46,7 @@ if habit == "exports twice":
 for step, batch in steps():
     trainer.step(batch, lambda: None)
     if habit == "exports a step ahead of a peer" and step == 6 and is_first:
-        Mesh._transfer = reach_only_the_last_peer
+        die_in_the_next_sum()
     if habit.startswith("exports") and step == 7:
         if habit == "exports in a step" and is_first:
             os.kill(os.getpid(), signal.SIGKILL)

@@ -18,15 +18,12 @@ from tests.integration.pod.pod import variables_for
 from tests.isolation import isolated  # noqa: F401
 
 
-def slow(*values):
-    return [pytest.param(each, marks=pytest.mark.slow) for each in values]
-
-
 def epochs_in(table):
     return [int(row.partition(",")[0]) for row in table.read_text().splitlines()[1:]]
 
 
-@pytest.mark.parametrize("data", slow("dataset", "arrays", "function", "generator"))
+@pytest.mark.slow
+@pytest.mark.parametrize("data", ["dataset", "arrays", "function", "generator"])
 def test_survivors_keep_their_process_and_all_end_with_the_bits_of_a_calm_run(new_job, data):
     job = new_job(2, data=data)
     survivor = job.process_of(1)

@@ -34,6 +34,17 @@ def waiting_job(new_job, new_pod, tmp_path):
     return make
 
 
+def lose_the_leaders_uploads(job, validation, *, after_a_stop_in):
+    """From that validation on. A stop just before it stores its step without it."""
+    if after_a_stop_in:
+        reach(job, after_a_stop_in)
+        stop_in(job, after_a_stop_in, 0, 1)
+        job.until(0, lambda report: report.checkpoint)
+    reach(job, validation)
+    os.kill(job.pods[0].agent.pid, signal.SIGKILL)
+    go_on(job, validation)
+
+
 def ends_as_a_calm_run(job):
     job.until(job.members[0], lambda report: report.step)
     results, calm = job.finish()
@@ -97,16 +108,9 @@ def test_a_survivor_that_finds_its_leader_gone_outside_the_steps_keeps_its_proce
 
 @pytest.mark.parametrize("last_stop", [None, "the last batch of epoch 3 of stage 1"])
 def test_a_survivor_saves_the_end_of_a_stage_that_the_leader_has_not_stored(waiting_job, last_stop):
-    """After a stop in the last batch, the store has that step too, but without its validation."""
     validation = "the validation of epoch 3 of stage 1"
     job = waiting_job(2, *filter(None, (last_stop, validation, BETWEEN)))
-    if last_stop:
-        reach(job, last_stop)
-        stop_in(job, last_stop, 0, 1)
-        job.until(0, lambda report: report.checkpoint)
-    reach(job, validation)
-    os.kill(job.pods[0].agent.pid, signal.SIGKILL)
-    go_on(job, validation)
+    lose_the_leaders_uploads(job, validation, after_a_stop_in=last_stop)
     reach(job, BETWEEN)
     job.kill(0)
     job.assign(1)
@@ -123,12 +127,7 @@ def test_a_survivor_saves_the_end_of_a_stage_that_the_leader_has_not_stored(wait
 def test_the_best_is_not_lost_with_a_leader_whose_attempt_began_before_its_validation(waiting_job, lost_in):
     stop, validation = (f"the {each} of epoch 1 of stage 1" for each in ("last batch", "validation"))
     job = waiting_job(2, stop, validation, loss := f"{lost_in} of epoch 2 of stage 1", objective="luck")
-    reach(job, stop)
-    stop_in(job, stop, 0, 1)
-    job.until(0, lambda report: report.checkpoint)
-    reach(job, validation)
-    os.kill(job.pods[0].agent.pid, signal.SIGKILL)
-    go_on(job, validation)
+    lose_the_leaders_uploads(job, validation, after_a_stop_in=stop)
     reach(job, loss)
     job.kill(0)
     go_on(job, loss)
@@ -147,7 +146,7 @@ def test_survivors_regroup_twice_while_their_script_is_busy_and_then_evaluate_to
     assert len(list(tmp_path.glob("store/**/checkpoints/*/manifest.json"))) == 1
     go_on(job, BETWEEN)
     reach(job, evaluation)
-    assert [(job.pods[each].path / f"is in {evaluation}").read_text() for each in (2, 1)] == ["2", "2"]
+    assert [(job.pods[each].path / "evaluating workers").read_text() for each in (2, 1)] == ["2", "2"]
     go_on(job, evaluation)
     ends_as_a_calm_run(job)
     assert (starts_of(job, 1), starts_of(job, 2)) == (1, 1)
