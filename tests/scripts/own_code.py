@@ -30,6 +30,8 @@ if habit == "makes a group at once" and not is_first:
     (POD / "is in the beginning").touch()
 else:
     wait_in("the beginning")
+if habit == "exports in a step, and knows its size":
+    print(run.world_size)
 if habit == "forks":
     pool = multiprocessing.get_context("fork").Pool(1)
     (POD / "has forked").touch()
@@ -48,7 +50,7 @@ for step, batch in steps():
     if habit == "exports a step ahead of a peer" and step == 6 and is_first:
         die_in_the_next_sum()
     if habit.startswith("exports") and step == 7:
-        if habit == "exports in a step" and is_first:
+        if habit.startswith("exports in a step") and is_first:
             os.kill(os.getpid(), signal.SIGKILL)
         run.export(trainer.model)
     if step == 8:

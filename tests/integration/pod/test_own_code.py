@@ -8,6 +8,8 @@ import signal
 import pytest
 
 from keepstep.protocol.names import FRAMEWORK, PROCESSES, PYTORCH
+from keepstep_agent.storage import open_store
+from keepstep_agent.storage.transfer import read_manifest
 from tests.integration.pod.job import ELASTIC, new_job  # noqa: F401
 from tests.integration.pod.places import go_on, job_that_waits, reach, starts_of, stop_in
 from tests.isolation import isolated  # noqa: F401
@@ -55,6 +57,17 @@ def test_so_does_a_worker_that_has_come_to_it_alone_and_does_not_lead(job_with):
         ("Finished", False),
         ("Finished", True),
     ]
+
+
+@pytest.mark.slow
+def test_a_survivor_stores_the_export_before_a_step_from_which_a_new_script_goes_on(job_with, on_volume):
+    job = job_with("exports in a step, and knows its size", 2)
+    job.kill_in("its export", 0)
+    job.assign(1)
+    report = job.pods[1].ended()[1]
+    assert (report.outcome, report.resumed_step, starts_of(job, 1)) == ("Finished", 8, 2)
+    manifest = read_manifest(open_store(on_volume), "models/000001-000000000001")
+    assert [each.path for each in manifest.files] == ["model.safetensors"]
 
 
 @pytest.mark.slow

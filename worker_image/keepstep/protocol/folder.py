@@ -83,6 +83,8 @@ class AttemptFolder:
         self.offer = self.path / "offer"
         # Like the outbox, for exported models: numbered folders, of which the highest counts.
         self.models = self.path / "models"
+        # Another worker's copy of the leader's last, by the same number. It is stored if that one is not.
+        self.backup_models = self.path / "backup-models"
         # Event files, which the library only appends to. They hold the whole run, from its first step.
         self.tensorboard = self.path / "tensorboard"
         # In an evaluator's pod. The agent brings checkpoints into the inbox, named by their ids, and removes

@@ -9,6 +9,7 @@ from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.folder import read_assignment, saved_checkpoints
 from keepstep.protocol.records import NEEDS_LIBRARY, Refusal
 from keepstep_agent.checkpoints.outbox import Outbox, unconfirmed_best_step
+from keepstep_agent.checkpoints.outputs import Outputs
 from keepstep_agent.checkpoints.restoring import check_kind
 from keepstep_agent.config import Config
 from keepstep_agent.status import Status, StoreWait
@@ -25,8 +26,11 @@ logger = logging.getLogger(__name__)
 
 
 class Committer:
-    def __init__(self, config: Config, status: Status, store: Store, outbox: Outbox) -> None:
+    def __init__(
+        self, config: Config, status: Status, store: Store, outbox: Outbox, outputs: Outputs
+    ) -> None:
         self._config, self._status, self._store, self._outbox = config, status, store, outbox
+        self._outputs = outputs
         self._catalog = Catalog(store, config.objective)
         self._sharing = Sharing(store, keeps_several=config.keep.last > 1)
         self._slot = str(config.slot)
@@ -62,6 +66,8 @@ class Committer:
             count(size)
             turn.beat()
 
+        # A script that resumes from this checkpoint may never come to its last export again.
+        self._outputs.store_backup_model(progress)
         began = time.time()
         manifest = transfer.commit(
             store,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from keepstep.protocol import stacks
 from keepstep.protocol.checkpoint_id import CheckpointId
-from keepstep.protocol.folder import read_record
+from keepstep.protocol.folder import read_record, saved_checkpoints
 from keepstep.protocol.records import Outcome, Output, Report
 from keepstep_agent.checkpoints.outbox import discard
 from keepstep_agent.config import Config
@@ -18,7 +18,7 @@ from keepstep_agent.storage.claims import highest_writer
 from keepstep_agent.storage.errors import LockedError, StoreError
 from keepstep_agent.storage.files import list_files, open_file
 from keepstep_agent.storage.store import Store
-from keepstep_agent.storage.transfer import commit, upload
+from keepstep_agent.storage.transfer import Progress, commit, upload
 
 EVENTS_SECONDS = 30
 
@@ -32,13 +32,30 @@ class Outputs:
     def store_model(self, models: list[Path]) -> None:
         """The last of them."""
         if models:
-            name = CheckpointId(self._status.now.writer, int(models[-1].name))
-            folder = f"{layout.MODELS}/{name}"
-            commit(self._store, folder, name, models[-1], progress=self._status.meter(folder))
-            self._status.record_output(Output.MODEL, folder)
-            self._status.record_error(None)
+            self._commit_model(models[-1])
         for model in models:
             discard(model)
+
+    def store_backup_model(self, progress: Progress) -> None:
+        """Unless the leader has stored its own. That may only be slow, so the files go into a subfolder."""
+        for model in saved_checkpoints(self._folder.backup_models)[-1:]:
+            self._commit_model(model, progress, f"upload-{self._config.slot}")
+
+    def _commit_model(
+        self, model: Path, progress: Progress | None = None, subfolder: str | None = None
+    ) -> None:
+        name = CheckpointId(self._status.now.writer, int(model.name))
+        folder = f"{layout.MODELS}/{name}"
+        commit(
+            self._store,
+            folder,
+            name,
+            model,
+            progress=progress or self._status.meter(folder),
+            subfolder=subfolder,
+        )
+        self._status.record_output(Output.MODEL, folder)
+        self._status.record_error(None)
 
     def store_events(self, *, now: bool = False) -> None:
         if not self._folder.tensorboard.exists() or not (now or time.monotonic() >= self._events_due):

@@ -34,8 +34,8 @@ class TrainerSync:
         self._folder, self._status = status.folder, status
         self._outbox, self._mirror = Outbox(status), Mirror(status)
         self._restorer = Restorer(config, status, store, self._mirror, backlog)
-        self._committer = Committer(config, status, store, self._outbox)
         self._outputs, self._files = Outputs(config, status, store), OutputFiles(status, store)
+        self._committer = Committer(config, status, store, self._outbox, self._outputs)
         self._store, self._has_launcher = store, config.has_launcher
         self._has_read_ranking = False
         # The script has ended, and all that it left is in the outbox.

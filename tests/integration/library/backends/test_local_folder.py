@@ -42,7 +42,7 @@ def directory(**options):
 
 
 def export(directory, text, files=("model.keras", "saved_model/saved_model.pb")):
-    with directory.new_model() as draft:
+    with directory.new_model(1) as draft:
         put(draft, *files, text=text)
 
 

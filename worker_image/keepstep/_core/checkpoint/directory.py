@@ -14,14 +14,14 @@ from keepstep._core.cluster.standby import resumed_step
 from keepstep._core.settings import Settings
 from keepstep.protocol import names
 from keepstep.protocol.checkpoint_id import CheckpointId
-from keepstep.protocol.folder import DRAFT, NOT_RESUMABLE, AttemptFolder, is_lasting
+from keepstep.protocol.folder import DRAFT, NOT_RESUMABLE, AttemptFolder, is_lasting, saved_checkpoints
 
 
 class Directory:
     def __init__(self, settings: Settings, codec: TensorCodec) -> None:
         self._settings, self._pod = settings, settings.pod
         self._folder = _PodFolder(settings) if self._pod else LocalFolder(settings, codec)
-        self.to_score, self.new_model = self._folder.to_score, self._folder.new_model
+        self.to_score = self._folder.to_score
         self.clear_scratch()
 
     @property
@@ -41,10 +41,14 @@ class Directory:
     def clear_scratch(self) -> None:
         shutil.rmtree(self._folder.private, ignore_errors=True)
 
-    def earlier_model(self) -> AbstractContextManager[Path]:
-        """For an export of an earlier attempt. Any that the leader makes in this one has a higher number."""
+    def new_model(self, number: int) -> AbstractContextManager[Path]:
+        """Of an attempt's exports, the one with the highest number counts. A local folder has only one."""
+        folder = self._folder
+        return folder.new_model(number) if isinstance(folder, _PodFolder) else folder.new_model()
+
+    def back_up_model(self, model: Path, number: int) -> None:
         assert isinstance(self._folder, _PodFolder)
-        return self._folder.model_number(0)
+        self._folder.back_up_model(model, number)
 
     def run_name(self) -> str:
         """The same in every attempt of the leader, and another in any other run."""
@@ -75,7 +79,7 @@ class _PodFolder:
     """The agent checks, stores and removes what is put here."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._exports, membership = settings, 0, settings.membership
+        self._settings, membership = settings, settings.membership
         # An attempt's folder is removed once the next has begun, and with shards the process lives on.
         own = self._pod.path / f".{membership.name}"
         self.private = self._pod.pod_dir / f".library{membership.suffix}" if settings.shards else own
@@ -108,12 +112,16 @@ class _PodFolder:
         with suppress(OSError), self._new(self._pod.offer / str(step)) as offer:
             shutil.copytree(draft, offer, copy_function=link, dirs_exist_ok=True)
 
-    def new_model(self) -> AbstractContextManager[Path]:
-        self._exports += 1
-        return self.model_number(self._exports)
-
-    def model_number(self, number: int) -> AbstractContextManager[Path]:
+    def new_model(self, number: int) -> AbstractContextManager[Path]:
         return self._new(self._pod.models / str(number))
+
+    def back_up_model(self, model: Path, number: int) -> None:
+        folder = self._pod.backup_models
+        earlier = saved_checkpoints(folder)
+        with self._new(folder / str(number)) as draft:
+            shutil.copytree(model, draft, copy_function=link, dirs_exist_ok=True)
+        for each in earlier:
+            shutil.rmtree(each)
 
     @contextmanager
     def _new(self, final: Path) -> Iterator[Path]:

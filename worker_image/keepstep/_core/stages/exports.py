@@ -1,7 +1,7 @@
 """Sees to it that the run's model is the script's last export, however often the run is interrupted.
 
-The leader hands an export in. With shards the others keep it, since the leader may be lost before it has
-stored it while they live on, and so never come to the export again.
+The leader hands an export in, and may be lost before it has stored it. So the others keep it too. One that
+saves a later step has it stored first, and one that lives on into the next attempt hands it in there.
 """
 
 import json
@@ -29,6 +29,7 @@ class Exports:
         # Of the last one that this process has written: the stage, its step, and whether it had ended.
         self._place: list[int] = []
         self._is_handed_in = False
+        self._number = 0
 
     def begin(self) -> bool:
         """Every worker calls it at each export. Returns whether this one is to write the model."""
@@ -39,20 +40,23 @@ class Exports:
             return False
         for record in stages.record.stages[: stages.begun][-1:]:
             record.exported_at = record.step
-        may_lead = bool(self._settings.pod and self._settings.shards) and not membership.process
-        return membership.is_leader or may_lead
+        return membership.is_leader or bool(self._settings.pod and not membership.process)
 
     @contextmanager
     def new(self) -> Iterator[Path]:
         """Yields a folder to fill, which counts only if the block ends without an error."""
-        stages, leads = self._stages, self._settings.membership.is_leader
-        self._place, self._is_handed_in = [], leads
-        shutil.rmtree(self._directory.private(_KEPT))
-        if leads:
-            with self._directory.new_model() as draft:
+        stages, directory, pod = self._stages, self._directory, self._settings.pod
+        self._place, self._is_handed_in = [], self._settings.membership.is_leader
+        # All must come to the same number. After a restart only some repeat exports, so counts differ.
+        least = sum(x.step for x in stages.record.stages[: stages.begun]) if pod and pod.attempt > 1 else 0
+        self._number = max(self._number + 1, least)
+        shutil.rmtree(directory.private(_KEPT))
+        if self._is_handed_in:
+            with directory.new_model(self._number) as draft:
                 yield draft
         else:
-            yield self._directory.private(_KEPT)
+            yield directory.private(_KEPT)
+            directory.back_up_model(directory.private(_KEPT), self._number)
         step = stages.record.stages[stages.begun - 1].step if stages.begun else 0
         self._place = [stages.begun, step, stages.is_between]
 
@@ -65,7 +69,12 @@ class Exports:
             [number, x.exported_at] for number, x in enumerate(stages, 1) if x.exported_at is not None
         ]
         is_last = place and place >= max(recorded, default=[])
-        if is_last and not is_handed_in and offers.index(newest) == self._collective.rank:
-            with self._directory.earlier_model() as draft:
-                shutil.copytree(self._directory.private(_KEPT), draft, copy_function=link, dirs_exist_ok=True)
+        self._number, kept = 0, self._directory.private(_KEPT)
+        if not is_last or is_handed_in or self._place != place:
+            return
+        if offers.index(newest) == self._collective.rank:
+            with self._directory.new_model(self._number) as draft:
+                shutil.copytree(kept, draft, copy_function=link, dirs_exist_ok=True)
             self._is_handed_in = True
+        else:
+            self._directory.back_up_model(kept, self._number)
