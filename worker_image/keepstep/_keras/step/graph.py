@@ -40,7 +40,9 @@ def prepare(
     if not dialect.is_compiled(model):
         raise ValueError("Compile the model inside `with run.strategy.scope():` first.")
     if model.run_eagerly and collective.is_distributed:
-        raise ValueError("run_eagerly=True works only in a single process with one device.")
+        raise ValueError(
+            "run_eagerly=True works only in a single process with one device, and one shard at most."
+        )
     if collective.coordinator and dialect is not keras3:
         raise ValueError("With parameter servers the model must be of Keras 3, not of tf_keras.")
     # A model with a step of its own may have no `call`, or take other data than (x, y).
