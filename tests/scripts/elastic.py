@@ -162,6 +162,9 @@ class Sampling(keras.layers.Layer):
         self.normalize.build(shape)
 
     def call(self, inputs):
+        if "KEEPSTEP_POD_DIR" in os.environ and not tf.executing_eagerly():
+            with Path(os.environ["KEEPSTEP_POD_DIR"], "traces").open("a") as traces:
+                traces.write(".")
         return self.normalize(inputs, training=True) + 0.1 * tf.random.normal(tf.shape(inputs))
 
 

@@ -340,3 +340,19 @@ def test_a_script_without_the_library_cannot_succeed(new_pod, script):
     pod.assign("Start", default_shards=2)
     report = pod.launch_code(script).ended()[1]
     assert (report.outcome, NEEDS_LIBRARY in report.log_tail) == ("Failed", True)
+
+
+@pytest.mark.slow
+def test_a_survivor_traces_nothing_again(new_job):
+    def traces_after_an_epoch():
+        step = job.report(1).step
+        job.until(1, lambda report: report.step > step + 6)
+        return len((job.pods[1].path / "traces").read_text())
+
+    job = new_job(2)
+    before = traces_after_an_epoch()
+    job.kill(0)
+    job.start(1)
+    alone = traces_after_an_epoch()
+    job.join(2, 1, 2)
+    assert traces_after_an_epoch() == alone == before > 0
