@@ -428,6 +428,10 @@ def test_the_private_names_still_mean_what_they_did():
     layer.register_buffer("cache", X.clone(), persistent=False)
     assert (private.is_normalization(layer), private.is_normalization(nn.Tanh())) == (True, False)
     assert private.stored_buffers(layer) == ["running_mean", "running_var", "num_batches_tracked"]
+    assert private.unstored_attributes(layer).keys() & {"cache", "eps", "running_mean"} == {"cache", "eps"}
+    assert not private.has_pre_hooks(layer)
+    layer.register_forward_pre_hook(lambda *_: None)
+    assert private.has_pre_hooks(layer)
     private.copy_each([private.buffer_of(layer, "cache")], private.unflatten(private.flatten([2 * X]), [X]))
     assert torch.equal(layer.cache, 2 * X)
     chained = lr_scheduler.ChainedScheduler(

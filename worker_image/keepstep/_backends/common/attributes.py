@@ -34,7 +34,7 @@ class Attributes(ABC):
         stored, lost = {}, sorted(layers.keys() ^ self._first.keys())
         for path in (each for each in layers if each in self._first):
             changes = self._changes(path, layers[path])
-            plain = {name: each for name, each in changes.items() if _is_plain(each)}
+            plain = {name: each for name, each in changes.items() if is_setting(each)}
             if len(plain) < len(changes):
                 # A setting may describe a cache, as its length does, and must not come back without it.
                 lost += (path + x for x in changes if x in plain or not self._may_be_cache(x, changes[x]))
@@ -48,7 +48,7 @@ class Attributes(ABC):
         for path in layers.keys() & self._first.keys():
             layer, changes = layers[path], self._changes(path, layers[path])
             # A process that has lived on may be ahead of the checkpoint.
-            ahead = changes if all(map(_is_plain, changes.values())) else {}
+            ahead = changes if all(map(is_setting, changes.values())) else {}
             first = {name: self._first[path].get(name, _ABSENT) for name in ahead}
             for name, each in (first | stored.get(path, {})).items():
                 delattr(layer, name) if each is _ABSENT else setattr(layer, name, each)
@@ -57,14 +57,14 @@ class Attributes(ABC):
         def is_same(one: Any, other: Any) -> bool:
             if one is other or type(one) is not type(other):
                 return one is other
-            return bool(one == other) if _is_plain(one) and _is_plain(other) else self._is_same(one, other)
+            return bool(one == other) if is_setting(one) and is_setting(other) else self._is_same(one, other)
 
         first, now = self._first[path], self._of(layer)
         pairs = ((name, first.get(name, _ABSENT), now.get(name, _ABSENT)) for name in first | now)
         return {name: after for name, before, after in pairs if not is_same(before, after)}
 
 
-def _is_plain(value: Any) -> bool:
+def is_setting(value: Any) -> bool:
     if type(value) is tuple:
-        return all(map(_is_plain, value))
+        return all(map(is_setting, value))
     return type(value) in (type(None), bool, int, float, str) or isinstance(value, (np.number, np.bool_))

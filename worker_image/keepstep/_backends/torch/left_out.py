@@ -9,6 +9,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from keepstep._backends.torch import optimizers, private, schedulers
 from keepstep._backends.torch.state import State
+from keepstep._backends.torch.unstored import UNSTORED
 from keepstep._core.errors import UnsupportedError
 
 SOUGHT = (LRScheduler, torch.amp.GradScaler, torch.nn.Parameter)
@@ -57,18 +58,21 @@ class LeftOut:
             # What changes only now and then may be a cache, or a copy of the state.
             samples, self._samples = self._samples, []
             changing = (key for key in samples[0] if len({each.get(key) for each in samples}) == len(samples))
-            doubts += (_LEFT_OUT.format(what) for what, _ in changing)
+            doubts += (doubt for doubt, _ in changing)
         return doubts
 
     def _tensors(self) -> Iterator[tuple[Any, Any]]:
-        """Each with its description, which has its shape."""
+        """Each with the doubt that it raises, and with what else tells it from the others."""
         for number, each in enumerate(reference() for reference in self._parameters):
             if each is not None and private.has_values(each):
-                yield (f"a parameter of the shape {list(each.shape)}", number), each
+                yield (_LEFT_OUT.format(f"a parameter of the shape {list(each.shape)}"), number), each
         for prefix, layer in (layer for each in self._state.modules for layer in each.layers()):
             for name, each in layer.named_buffers(recurse=False):
                 if name not in private.stored_buffers(layer):
-                    yield (f"{prefix}{name}, a buffer with persistent=False", each.shape), each
+                    what = f"{prefix}{name}, a buffer with persistent=False"
+                    yield (_LEFT_OUT.format(what), each.shape), each
+        for name, each in self._state.unstored.carried():
+            yield (f"Each step goes on from the last one's {name}, {UNSTORED}", each.shape), each
 
 
 def _progress(each: Any) -> Any:

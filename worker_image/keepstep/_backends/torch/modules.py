@@ -1,7 +1,8 @@
 """A module in the state: its tensors, the settings that a loop changes, and what the script declared."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import is_dataclass
 from types import FunctionType
 from typing import Any
 
@@ -17,7 +18,6 @@ from keepstep._core.state.code_digests import digest_of, is_users
 from keepstep._core.state.declaration import Part
 
 _NO_SETTINGS = ("training", "inplace")
-_OF_ANY_MODULE = vars(torch.nn.Module()).keys()
 
 
 def unwrapped(module: Any) -> Any:
@@ -46,10 +46,10 @@ def assign(module: Any, tensors: Tensors) -> None:
 
 class _Attributes(Attributes):
     def _of(self, layer: Any) -> dict[str, Any]:
-        own = {name: each for name, each in vars(layer).items() if name not in _OF_ANY_MODULE}
-        stored = private.stored_buffers(layer)
-        unstored = {name: each for name, each in layer.named_buffers(recurse=False) if name not in stored}
-        return own | unstored | {"class": type(layer)}
+        if not isinstance(layer, torch.nn.Module):
+            # Only a configuration's numbers, since `save_pretrained` writes its own texts there.
+            return {name: each for name, each in vars(layer).items() if isinstance(each, (int, float))}
+        return private.unstored_attributes(layer) | {"class": type(layer)}
 
     def _is_same(self, one: Any, other: Any) -> bool:
         return one is other
@@ -61,14 +61,14 @@ class _Attributes(Attributes):
 class Module:
     """As a plain value, it is what the loop has changed besides tensors."""
 
-    def __init__(self, name: str, module: Any) -> None:
-        self.name, self.module = name, unwrapped(module)
+    def __init__(self, name: str, module: Any, on_doubt: Callable[[str], None]) -> None:
+        self.name, self.module, self._on_doubt = name, unwrapped(module), on_doubt
         if any(map(private.is_sharded, (*module.modules(), *module.parameters()))):
             raise UnsupportedError(f"state[{name!r}] {SHARDED}")
         if any(torch.nn.parameter.is_lazy(x) or x.is_meta for x in (*module.parameters(), *module.buffers())):
             raise ValueError(f"state[{name!r}] has weights without values: call it once before the loop.")
-        self._first_flags, self._attributes = self._flags(), _Attributes(dict(self.layers()))
-        self.on_doubt: Callable[[str], None] = lambda _: None
+        self._configurations = _configurations_in(dict(self.layers()))
+        self._first_flags, self._attributes = self._flags(), _Attributes(self._with_settings())
 
     def tensors(self) -> dict[str, Any]:
         return {f"{self.name}/{key}": each for key, each in tensors_of(self.module).items()}
@@ -94,17 +94,20 @@ class Module:
 
     def state_dict(self) -> dict[str, Any]:
         flipped = {name: flag for name, flag in self._flags().items() if flag != self._first_flags.get(name)}
-        extra = {x: layer.get_extra_state() for x, layer in self.layers() if _has_extra_state(layer)}
-        settings = self._attributes.changed(dict(self.layers()), self.on_doubt)
+        extra = {x: layer.get_extra_state() for x, layer in self.layers() if has_extra_state(layer)}
+        settings = self._attributes.changed(self._with_settings(), self._on_doubt)
         return {"flipped": flipped, "settings": settings, "extra": extra}
 
     def load_state_dict(self, stored: dict[str, Any]) -> None:
         flags = self._first_flags | stored["flipped"]
         for name, (holder, attribute) in self._holders().items():
             setattr(holder, attribute, flags[name])
-        self._attributes.restore(dict(self.layers()), stored["settings"])
+        self._attributes.restore(self._with_settings(), stored["settings"])
         for prefix, layer in (each for each in self.layers() if each[0] in stored["extra"]):
             layer.set_extra_state(stored["extra"][prefix])
+
+    def _with_settings(self) -> dict[str, Any]:
+        return dict(self.layers()) | self._configurations
 
     def _holders(self) -> dict[str, tuple[Any, str]]:
         layers = {prefix: (each, "training") for prefix, each in self.layers()}
@@ -112,6 +115,17 @@ class Module:
 
     def _flags(self) -> dict[str, bool]:
         return {name: getattr(*each) for name, each in self._holders().items()}
+
+
+def _configurations_in(layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Each once, though all layers may share it."""
+    found: dict[int, tuple[str, Any]] = {}
+    for prefix, layer in layers.items():
+        for name, each in private.unstored_attributes(layer).items():
+            is_one = is_dataclass(type(each)) or type(each).__name__.endswith(("Config", "Namespace"))
+            if is_one and hasattr(each, "__dict__"):
+                found.setdefault(id(each), (f"{prefix}{name}.", each))
+    return dict(found.values())
 
 
 def _plain(name: str) -> str:
@@ -122,7 +136,7 @@ def _is_weight(name: str, value: Any) -> bool:
     return isinstance(value, torch.Tensor) and not name.endswith("_extra_state")
 
 
-def _has_extra_state(layer: Any) -> bool:
+def has_extra_state(layer: Any) -> bool:
     return type(layer).get_extra_state is not torch.nn.Module.get_extra_state
 
 

@@ -16,12 +16,25 @@ copy_each: Any = torch._foreach_copy_
 
 # What `torch.compile` puts between a module and its parent.
 COMPILED = "_orig_mod"
+_OF_ANY_MODULE = vars(torch.nn.Module()).keys()
 
 
 def stored_buffers(module: Any) -> list[str]:
     """Its own that are in its `state_dict`."""
     skipped = module._non_persistent_buffers_set
     return [name for name, each in module._buffers.items() if each is not None and name not in skipped]
+
+
+def unstored_attributes(module: Any) -> dict[str, Any]:
+    """Its plain ones, and its buffers with `persistent=False`."""
+    own = {name: each for name, each in vars(module).items() if name not in _OF_ANY_MODULE}
+    return own | {
+        name: x for name, x in module._buffers.items() if name in module._non_persistent_buffers_set
+    }
+
+
+def has_pre_hooks(module: Any) -> bool:
+    return bool(module._forward_pre_hooks)
 
 
 def buffer_of(module: Any, name: str) -> Any:

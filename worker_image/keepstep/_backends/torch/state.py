@@ -1,6 +1,6 @@
 """The objects of a PyTorch script, as named tensors and plain values."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from keepstep._backends.torch.codec import TorchCodec
 from keepstep._backends.torch.modules import Module
 from keepstep._backends.torch.optimizers import Optimizer
 from keepstep._backends.torch.schedulers import Scheduler, edits_replayed
+from keepstep._backends.torch.unstored import UNSTORED, Unstored
 from keepstep._core import randomness
 from keepstep._core.checkpoint.codec import Tensors
 from keepstep._core.errors import UnsupportedError
@@ -26,6 +27,7 @@ _GRADIENT = "/grad"
 
 class State(LocalState):
     def __init__(self, objects: Mapping[str, Any], codec: TorchCodec) -> None:
+        self.on_doubt: Callable[[str], None] = lambda _: None
         super().__init__(objects, Values(codec))
         self.objects, self._given = dict(objects), objects
         self._torch_generators = [each for each in objects.values() if isinstance(each, torch.Generator)]
@@ -33,7 +35,11 @@ class State(LocalState):
         self.own_buffers: set[str] = set()
 
     def _plain_among(self, objects: Mapping[str, Any]) -> dict[str, Any]:
-        self.modules = [Module(name, x) for name, x in objects.items() if isinstance(x, torch.nn.Module)]
+        self.modules = [
+            Module(name, each, lambda reason: self.on_doubt(reason))
+            for name, each in objects.items()
+            if isinstance(each, torch.nn.Module)
+        ]
         self._loose = {f"{name}/tensor": each for name, each in objects.items() if torch.is_tensor(each)}
         keyed = {
             key: x
@@ -56,7 +62,14 @@ class State(LocalState):
                 each, (torch.nn.Module, torch.Tensor, torch.Generator, *randomness.GENERATORS)
             ):
                 plain[name] = _require_plain(name, each)
+        layers = dict(layer for each in self.modules for layer in each.layers())
+        self.unstored = Unstored(layers, [*objects.values(), *self.weights().values()], self.values.codec)
         return plain
+
+    def plain_values(self, tensors: dict[str, Any]) -> dict[str, Any]:
+        for name in self.unstored.changed():
+            self.on_doubt(f"The loop has changed {name}, {UNSTORED}")
+        return super().plain_values(tensors)
 
     def reseed(self, purpose: Purpose, *position: int) -> None:
         super().reseed(purpose, *position)

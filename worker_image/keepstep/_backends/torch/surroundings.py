@@ -53,9 +53,7 @@ class Surroundings:
 
     def enter(self, on_doubt: Callable[[str], None]) -> None:
         self.leave()
-        self._doubt = on_doubt
-        for module in self._state.modules:
-            module.on_doubt = on_doubt
+        self._doubt = self._state.on_doubt = on_doubt
         self._handles = [register_optimizer_step_pre_hook(self._left_out.on_optimizer_step)]
         for each in self._wrappers:
             self._handles.append(each.register_forward_pre_hook(self._on_forward))

@@ -1,0 +1,52 @@
+"""Which attributes the code of a layer's `forward` reads and assigns, as its bytecode shows."""
+
+import dis
+import inspect
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from types import CodeType
+from typing import NamedTuple
+
+from keepstep._core.state.code_digests import is_users
+
+
+class Accesses(NamedTuple):
+    read: frozenset[str]
+    assigned: frozenset[str]
+    # Read before they are assigned, so one call can hand them to the next.
+    carried: frozenset[str]
+
+
+@lru_cache(maxsize=1024)
+def accesses_of(kind: type) -> Accesses:
+    """Of the methods that the user wrote. It goes by names alone, and does not tell `self.x` from `y.x`."""
+    read, carried = set[str](), set[str]()
+    assigned = {name for base in kind.__mro__ for name, x in vars(base).items() if type(x) is cached_property}
+    for each in _instructions(kind, "forward", set()):
+        # A name as text may do either, in `getattr`, `setattr` or `register_buffer`.
+        is_text = each.opname == "LOAD_CONST" and isinstance(each.argval, str)
+        if is_text or each.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            read.add(each.argval)
+        if is_text or each.opname == "STORE_ATTR":
+            if each.argval in read - assigned:
+                carried.add(each.argval)
+            assigned.add(each.argval)
+    return Accesses(frozenset(read), frozenset(assigned), frozenset(carried))
+
+
+def _instructions(kind: type, method: str, seen: set[str]) -> Iterator[dis.Instruction]:
+    """With those of the methods and properties that it names, and of those that it overrides."""
+    seen.add(method)
+    for base in filter(is_users, kind.__mro__):
+        found = vars(base).get(method)
+        function = found.fget if isinstance(found, property) else found
+        if inspect.isfunction(function) and inspect.isfunction(function := inspect.unwrap(function)):
+            for each in _within(function.__code__):
+                yield each
+                if each.opname in ("LOAD_ATTR", "LOAD_METHOD") and each.argval not in seen:
+                    yield from _instructions(kind, each.argval, seen)
+
+
+def _within(code: CodeType) -> Iterator[dis.Instruction]:
+    for each in dis.get_instructions(code):
+        yield from _within(each.argval) if isinstance(each.argval, CodeType) else [each]
