@@ -65,9 +65,11 @@ def test_more_jobs_behind_a_slow_webhook_than_there_are_workers(kubectl, new_sit
         "-",
         stdin=json.dumps({"kind": "List", "apiVersion": "v1", "items": jobs}),
     )
-    site.operator(proxy)
+    operator = site.operator(proxy)
     eventually(lambda: len(proxy.spoiled) >= WORKERS)
-    assert seconds_to_pods(site, "sound") < 10
+    seconds_to_pods(site, "sound")
+    # No worker was freed by a request that had timed out.
+    assert operator.metric("keepstep_operator_errors_total", kind="job") == 0
     site("delete", "-n", "slow", "tj", "--all", "--wait=false")
 
 
