@@ -54,11 +54,14 @@ class VolumeStore(Store):
 
     def create(self, path: str, content: bytes) -> bool:
         with self._asking("write", path) as target:
-            # Unlike a rename, a link never replaces, also over NFS.
-            with suppress(FileExistsError), self._publishing(target, os.link) as output:
-                output.write(content)
-                written = os.fstat(output.fileno())
-            return os.path.samestat(written, target.stat())
+            try:
+                # Unlike a rename, a link never replaces, also over NFS.
+                with self._publishing(target, os.link) as output:
+                    output.write(content)
+                    written = os.fstat(output.fileno())
+            except FileExistsError:  # which NFS may also say of this very link
+                return os.path.samestat(written, target.stat())
+            return True
 
     def link(self, source: str, path: str) -> None:
         with suppress(OSError):  # an earlier try has made it, or the file is another user's
@@ -86,11 +89,8 @@ class VolumeStore(Store):
         finally:
             draft.unlink(missing_ok=True)
         for folder in target.relative_to(self._mount).parents:
-            descriptor = os.open(self._mount / folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            with suppress(FileNotFoundError):  # another pod has read it, and removed its folder
+                _sync(self._mount / folder)
 
     @contextmanager
     def _asking(self, verb: str, path: str) -> Iterator[Path]:
@@ -100,3 +100,11 @@ class VolumeStore(Store):
         except OSError as error:
             hint = ". Set the pod's fsGroup or runAsUser." if isinstance(error, PermissionError) else ""
             raise StoreError(f"Cannot {verb} {self.url}/{path}: {error.strerror or error}{hint}") from None
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
