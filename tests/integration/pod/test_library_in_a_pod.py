@@ -162,6 +162,6 @@ def test_an_evaluator_pod_scores_what_a_trainer_pod_stores(new_pod, on_volume):
     assert (trained.outcome, scored.outcome, trained.inexact) == ("Finished", "Finished", "")
     assert result_in(scored.log_tail) == {**result_in(trained.log_tail), "leads": False}
     assert (scored.best_checkpoint, scored.best_value) == ("000001-000000000015", "2231.0")
-    assert set(trained.outputs) == {"history", "model", "tensorboard"}
+    assert set(trained.outputs) == {"history", "log", "model", "tensorboard"}
     score = json.loads(open_store(on_volume).read(f"scores/{trained.checkpoint}.json"))
     assert score["metrics"] == {"counter": "5.0"}
