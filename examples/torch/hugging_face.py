@@ -32,6 +32,7 @@ arguments = transformers.TrainingArguments(
     save_total_limit=2,
     logging_steps=50,
     learning_rate=3e-3,
+    lr_scheduler_type="constant",  # so that a run can be continued with more steps
     disable_tqdm=True,
     remove_unused_columns=False,
     use_cpu=not torch.cuda.is_available(),

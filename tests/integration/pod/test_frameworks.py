@@ -120,32 +120,32 @@ def logs_of(pods):
 
 
 @pytest.mark.parametrize(
-    ("program", "example", "gpus", "steps", "others"),
+    ("program", "example", "gpus", "others"),
     repeats(
-        (PYTHON, "torch/ddp.py", 0, 450, "step-450/__1_0.distcp"),
-        (TORCHRUN, "torch/ddp.py", 2, 450, "step-450/__3_0.distcp"),
-        (PYTHON, "torch/hugging_face.py", 0, 130, "checkpoint-130/rng_state_1.pth"),
-        (TORCHRUN, "torch/hugging_face.py", 2, 130, "checkpoint-130/rng_state_3.pth"),
-        (PYTHON, "jax-flax/with_orbax.py", 0, 450, "450/default/ocdbt.process_1/manifest.ocdbt"),
+        (PYTHON, "torch/ddp.py", 0, "step-{}/__1_0.distcp"),
+        (TORCHRUN, "torch/ddp.py", 2, "step-{}/__3_0.distcp"),
+        (PYTHON, "torch/hugging_face.py", 0, "checkpoint-{}/rng_state_1.pth"),
+        (TORCHRUN, "torch/hugging_face.py", 2, "checkpoint-{}/rng_state_3.pth"),
+        (PYTHON, "jax-flax/with_orbax.py", 0, "{}/default/ocdbt.process_1/manifest.ocdbt"),
     ),
     ids=["dcp", "dcp under torchrun", "trainer", "trainer under torchrun", "orbax"],
 )
-def test_a_stopped_example_ends_as_an_uninterrupted_one(
-    start, on_volume, program, example, gpus, steps, others
-):
-    first = start(program, example, gpus, steps=steps, pause=0.1 if "hugging" in example else 0.02)
+def test_a_stopped_example_ends_as_an_uninterrupted_one(start, on_volume, program, example, gpus, others):
+    # It does not finish, however slow the store is.
+    first = start(program, example, gpus, steps=10**6, pause=0.1 if "hugging" in example else 0.02)
     committed = eventually(lambda: step_of(first[0]) >= 50 and step_of(first[0]), seconds=300)
     for pod in first:
         pod.assign("Stop")
     assert [pod.ended()[1].stored for pod in first] == [True] * 2
     # These two save on a SIGTERM.
-    assert steps > step_of(first[0]) >= committed + ("hugging" not in example)
+    assert step_of(first[0]) >= committed + ("hugging" not in example)
 
+    steps = step_of(first[0]) + 70
     logs = logs_of(second := start(program, example, gpus, steps=steps))
     assert re.findall("Resuming at step ([0-9]+)", logs) == [str(step_of(first[0]))] * 2 * (gpus or 1)
     store, report = open_store(on_volume), second[0].ended()[1]
     for folder in (report.outputs["model"], f"checkpoints/{report.checkpoint}"):
-        assert f"mirror/{others}" in [each.path for each in read_manifest(store, folder).files]
+        assert f"mirror/{others.format(steps)}" in [each.path for each in read_manifest(store, folder).files]
 
     if not gpus:  # among more than two ranks, the order of a sum is not fixed
         store.remove_folder("checkpoints")
