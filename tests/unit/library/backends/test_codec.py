@@ -87,7 +87,7 @@ def test_a_frozen_backbone_is_written_again_only_when_it_is_assigned(restart, tm
         model(tf.ones([2, 20]), training=True)
         model.weights[-2].assign_add(tf.ones([20, 20]))
         if step == 2:
-            backbone.kernel.value.scatter_nd_add([[19, 19]], [1.0])
+            backbone.kernel.value.assign_add(tf.scatter_nd([[19, 19]], [1.0], [20, 20]))
     assert (written["model/0"], written["model/6"]) == (2, 5)
     (tmp_path / "5" / CHECKSUMS).unlink()  # as it is when pulled
     reader = tf.train.load_checkpoint(str(tmp_path / "5"))
