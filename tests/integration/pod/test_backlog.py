@@ -5,6 +5,7 @@ import pytest
 from keepstep.protocol.records import Report
 from keepstep_agent.storage import open_store
 from keepstep_agent.storage.catalog import Catalog
+from keepstep_agent.storage.transfer import read_manifest
 from tests.waiting import eventually
 
 # Saves as the library does with shards: ten times its attempt's number when it is stopped.
@@ -124,3 +125,15 @@ def test_it_waits_for_a_best_checkpoint_since_later_ones_take_that_for_stored(st
     assert until(pod, lambda report: report.attempt == 2).resumed_step is None
     proxy.heal()
     assert (trains(pod).resumed_step, stored(location)) == (10, ["000001-000000000005", FIRST])
+
+
+@pytest.mark.parametrize("kept_in", ["models", "backup_models"])
+def test_it_waits_for_an_export_since_a_newcomer_has_no_copy(stalled, location, proxy, kept_in):
+    export = f"(model := folder.{kept_in} / '.draft').mkdir(parents=True); (model / 'weights').touch(); "
+    (pod,) = stalled(at_the_stop=export + "model.rename(model.with_name('1'))")
+    asked = len(proxy.received)
+    eventually(lambda: len(proxy.received) > asked + 10)
+    assert until(pod, lambda report: report.attempt == 2).resumed_step is None
+    proxy.heal()
+    assert trains(pod).resumed_step == 10
+    assert read_manifest(open_store(location), "models/000001-000000000001")

@@ -202,6 +202,15 @@ def test_a_late_upload_is_not_committed_once_the_next_writer_may_have_pruned_its
         check_claim(run.store, CheckpointId(1, 19), "uid")
 
 
+def test_an_offer_is_taken_as_soon_as_the_last_export_is_stored(run, tmp_path):
+    run.resume(1)
+    offer = Offer(CheckpointId(1, 20), model=CheckpointId(1, 2))
+    assert offering(run, 2, offer) is None
+    (model := tmp_path / "export").mkdir()
+    commit(run.store, f"models/{offer.model}", offer.model, model)
+    assert offering(run, 2, offer) == offer.id
+
+
 def test_an_offer_is_not_taken_if_the_store_would_give_another_resume_point(run):
     run.resume(1)
     run.commit(1, 30)

@@ -20,6 +20,8 @@ class Offer:
     id: CheckpointId
     # As in a manifest.
     best_step: int | None = None
+    # The script's last export, unless the pod knows it to be stored.
+    model: CheckpointId | None = None
 
 
 class Backlog:
@@ -35,7 +37,12 @@ class Backlog:
         waiting = saved_checkpoints(folder.outbox)
         if folder.outbox / str(step) not in waiting or best_of(waiting, now):
             return None
-        return Offer(CheckpointId(now.writer, step), unconfirmed_best_step(folder.offer / str(step), now))
+        models = saved_checkpoints(folder.models) or saved_checkpoints(folder.backup_models)
+        return Offer(
+            CheckpointId(now.writer, step),
+            unconfirmed_best_step(folder.offer / str(step), now),
+            CheckpointId(now.writer, int(models[-1].name)) if models else None,
+        )
 
     def follow(self) -> float:
         """Tells how the upload fares, since nobody reads the earlier attempt's own status any more."""

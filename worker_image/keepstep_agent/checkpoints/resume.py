@@ -9,6 +9,7 @@ from pathlib import Path
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.records import Refusal
 from keepstep_agent.checkpoints.backlog import Offer
+from keepstep_agent.storage import layout
 from keepstep_agent.storage.catalog import Catalog, list_checkpoints
 from keepstep_agent.storage.claims import Claim, latest_claim, make_claim, put_up_fence
 from keepstep_agent.storage.errors import FatalError, NewerFormatError, NoBucketError, UnsoundError
@@ -115,6 +116,9 @@ class Resumer:
     def _choose_offer(self, writer: int, previous: Claim | None) -> ResumePoint | None:
         """Only if the same would be chosen once it is stored."""
         if not ((offer := self.offer) and previous and previous.writer == offer.id.writer):
+            return None
+        # A newcomer has no copy of the export, and could commit later steps without it.
+        if offer.model and not read_manifest(self.store, f"{layout.MODELS}/{offer.model}"):
             return None
         put_up_fence(self.store, writer)
         others = list_checkpoints(self.store)
