@@ -169,3 +169,11 @@ def test_a_script_that_is_started_by_hand_may_have_several_processes(tmp_path):
         [sys.executable, SCRIPTS / "torch_recipes.py"], env=environment, text=True
     )
     assert result_in(output) == training("torch", "buffers")(tmp_path / "calm", 1).result
+
+
+@pytest.mark.slow
+def test_a_survivor_puts_its_export_beside_the_step_that_it_rescues(tmp_path):
+    ended = run_workers("dies_before_an_export.py", tmp_path, 2, framework="torch")
+    assert [each.name for each in saved_checkpoints(tmp_path)] == ["8"], ended.output
+    assert json.loads((tmp_path / "model/config.json").read_text())["exported_at"] == "step 7"
+    assert (tmp_path / "model/model.safetensors").exists()

@@ -142,6 +142,22 @@ def test_load_passes_over_damage_and_changes_nothing(restart, tmp_path, capsys):
     assert listing(tmp_path) == ["4", "6", "8"]
 
 
+@pytest.mark.parametrize(("leaders", "stands"), [(1, "the survivor's"), (2, "2"), (3, "3")])
+def test_a_survivors_export_stands_unless_the_leader_has_come_as_far(
+    restart, tmp_path, tmp_path_factory, leaders, stands
+):
+    with directory().new_model(9) as draft:
+        put(draft, "model.keras", text="of an earlier start")
+    folder, kept = directory(), tmp_path_factory.mktemp("kept")
+    put(kept, "model.keras", text="the survivor's")
+    folder.back_up_model(kept, 2)
+    with folder.new_model(leaders) as draft:
+        put(draft, "model.keras", text=str(leaders))
+    with folder.new_checkpoint(8, can_resume=True, rescued=True) as draft:
+        put(draft, "weights")
+    assert (tmp_path / "model/model.keras").read_text() == stands
+
+
 def test_load_names_a_damaged_export(restart, tmp_path):
     export(directory(), "a model")
     flip(tmp_path / "model/model.keras")

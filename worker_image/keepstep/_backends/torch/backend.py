@@ -133,7 +133,12 @@ class TorchBackend(LocalBackend):
         if hasattr(inner := modules.unwrapped(model), "save_pretrained"):
             # It would keep the names that `torch.compile` gives to a model's blocks.
             weights = {key: each.detach() for key, each in self._weights_of(model).items()}
-            inner.save_pretrained(folder, state_dict=weights)
+            # In a process group it would write nothing but on the first rank.
+            inner.should_save_on_this_rank = lambda *_: True
+            try:
+                inner.save_pretrained(folder, state_dict=weights)
+            finally:
+                del inner.should_save_on_this_rank
         else:
             super()._write_model(model, folder)
 

@@ -42,12 +42,11 @@ class Directory:
         shutil.rmtree(self._folder.private, ignore_errors=True)
 
     def new_model(self, number: int) -> AbstractContextManager[Path]:
-        """Of an attempt's exports, the one with the highest number counts. A local folder has only one."""
-        folder = self._folder
-        return folder.new_model(number) if isinstance(folder, _PodFolder) else folder.new_model()
+        """Of an attempt's exports, the one with the highest number counts."""
+        return self._folder.new_model(number)
 
     def back_up_model(self, model: Path, number: int) -> None:
-        assert isinstance(self._folder, _PodFolder)
+        """It takes the place of the leader's if that is missing when this worker saves."""
         self._folder.back_up_model(model, number)
 
     def run_name(self) -> str:

@@ -40,7 +40,7 @@ class Exports:
             return False
         for record in stages.record.stages[: stages.begun][-1:]:
             record.exported_at = record.step
-        return membership.is_leader or bool(self._settings.pod and not membership.process)
+        return not membership.process
 
     @contextmanager
     def new(self) -> Iterator[Path]:
@@ -55,8 +55,10 @@ class Exports:
             with directory.new_model(self._number) as draft:
                 yield draft
         else:
-            yield directory.private(_KEPT)
-            directory.back_up_model(directory.private(_KEPT), self._number)
+            yield (kept := directory.private(_KEPT))
+            if not any(kept.iterdir()):  # a model's own code may write only on the first rank
+                return
+            directory.back_up_model(kept, self._number)
         step = stages.record.stages[stages.begun - 1].step if stages.begun else 0
         self._place = [stages.begun, step, stages.is_between]
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from keepstep._core.checkpoint.codec import TensorCodec
+from keepstep._core.checkpoint.links import link
 from keepstep._core.checkpoint.local import choosing, ownership, publishing
 from keepstep._core.checkpoint.local.checksums import CHECKSUMS, Checksums
 from keepstep._core.checkpoint.local.choosing import Damage
@@ -23,6 +24,7 @@ from keepstep.protocol.folder import resumable, write_text
 # Holds the locks, the drafts and each process's own files.
 WORK = ".keepstep-work"
 KEPT = 2
+_BACKUP = "backup-model"
 _OTHER_FOLDER = f"set {names.CHECKPOINT_DIR} to another folder"
 
 
@@ -35,6 +37,8 @@ class LocalFolder:
         # Never the same twice: a process whose folder was deleted must not reach into its successor's.
         self.private = self._work / f"{membership.name}-{uuid.uuid4().hex[:8]}"
         self._drafts, self._trash = self._work / "drafts", self._work / "trash"
+        # The file has the number of the last export since the workers started.
+        self._exported, self._backup = self._work / "exported", 0
         # Whether each checkpoint was sound when the evaluator came to it, by its name and version.
         self._sound: dict[tuple[str, int], bool] = {}
         try:
@@ -45,6 +49,7 @@ class LocalFolder:
                 with self._lock.exclusively():
                     self._finish_drafts()
                     self._require_free_names()
+                    self._exported.unlink(missing_ok=True)
             # The lock's files may be writable in a folder that is not.
             if not os.access(self._path, os.W_OK):
                 raise PermissionError("it is not writable")
@@ -92,6 +97,7 @@ class LocalFolder:
         final = self._path / str(step)
         with self._draft(final) as draft:
             yield draft
+            self._publish_backup()  # before the draft is complete, and may be found after a crash
             earlier = [each for each in checkpoints(self._path) if int(each.name) < step and resumable(each)]
             # Never the last, which has to stand in for this one if it is damaged.
             publishing.complete(draft, final.name, donor=earlier[-2] if len(earlier) > 1 else None)
@@ -104,12 +110,33 @@ class LocalFolder:
                 self._prune()
 
     @contextmanager
-    def new_model(self) -> Iterator[Path]:
+    def new_model(self, number: int) -> Iterator[Path]:
         with self._draft(self._path / MODEL) as draft:
             yield draft
             publishing.complete(draft, MODEL)
         with self._changing():
-            self._publish(draft, self._path / MODEL)
+            self._publish_model(draft, number)
+
+    def back_up_model(self, model: Path, number: int) -> None:
+        self._backup = 0
+        shutil.rmtree(self.private / _BACKUP, ignore_errors=True)
+        shutil.copytree(model, self.private / _BACKUP, copy_function=link)
+        self._backup = number
+
+    def _publish_backup(self) -> None:
+        """A script that resumes from this worker's checkpoint may never come to its last export again."""
+        if not self._backup:
+            return
+        with self._changing():
+            if self._backup > (int(self._exported.read_text()) if self._exported.exists() else 0):
+                with self._draft(self._path / MODEL) as draft:
+                    shutil.copytree(self.private / _BACKUP, draft, dirs_exist_ok=True)
+                    publishing.complete(draft, MODEL)
+                self._publish_model(draft, self._backup)
+
+    def _publish_model(self, draft: Path, number: int) -> None:
+        self._publish(draft, self._path / MODEL)
+        write_text(self._exported, str(number))
 
     @contextmanager
     def _draft(self, final: Path) -> Iterator[Path]:
