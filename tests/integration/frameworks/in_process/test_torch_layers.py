@@ -13,9 +13,15 @@ FRAMEWORK = "torch"
 X = torch.linspace(-1, 1, 42).sin().view(14, 3)
 
 
+@dataclasses.dataclass(slots=True)
+class Dropping:
+    rate: float | None = 0.25
+
+
 @dataclasses.dataclass
 class Options:
     gain: float = 1.0
+    dropping: Dropping = dataclasses.field(default_factory=Dropping)
 
 
 class Given(nn.Linear):
@@ -25,10 +31,11 @@ class Given(nn.Linear):
         super().__init__(3, 3)
         self.mask, self.scales, self.gains = torch.ones(3), [1.0, 1.0], {"first": np.ones(1)}
         self.offset, self.options, self.notes = None, Options(), []
+        self.phases = torch.ones(3, dtype=torch.cfloat).conj()
         self.register_buffer("table", torch.ones(3), persistent=False)
 
     def forward(self, x):
-        x = super().forward(x) * self.mask.to(x.device) * self.table * self.scale
+        x = super().forward(x) * self.mask.to(x.device) * self.table * self.scale * len(self.phases)
         return x if self.offset is None else x + self.offset.to(x.device)
 
     @property
@@ -47,6 +54,28 @@ class Recurrent(nn.LSTM):
         return x
 
 
+class Resetting(nn.GRUCell):
+    def __init__(self):
+        super().__init__(3, 3)
+        self.rows = 0
+
+    def forward(self, x):
+        if len(x) != self.rows:
+            self.hidden, self.rows = torch.zeros_like(x), len(x)
+        self.hidden = super().forward(x, self.hidden.detach())
+        return self.hidden
+
+
+class Masking(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = nn.Linear(3, 3)
+        self.inner.mask = torch.ones(3)
+
+    def forward(self, x, **given):
+        return self.inner(x) * given.get("mask", self.inner.mask).to(x.device)
+
+
 class Centred(nn.Linear):
     def __init__(self):
         super().__init__(3, 3)
@@ -58,11 +87,12 @@ class Centred(nn.Linear):
 
 
 class Attentive(nn.Linear):
-    """It keeps a by-product, three kinds of cache, and another name for its weights."""
+    """It keeps by-products, three kinds of cache, and another name for its weights."""
 
     def __init__(self):
         super().__init__(3, 3)
         self.positions, self.by_length, self.parts = None, {}, [self.weight.detach(), self.bias]
+        self.seen = []
 
     @functools.cached_property
     def ones(self):
@@ -73,6 +103,8 @@ class Attentive(nn.Linear):
             self.positions = torch.arange(3)
         mask = self.by_length.setdefault(len(x), torch.ones(3))
         self.attention = super().forward(x).softmax(-1)
+        self.output = Options(gain=self.attention)
+        self.seen.append(self.attention.detach())
         return self.attention * (self.positions * mask * self.ones).to(x.device) * len(self.parts)
 
 
@@ -109,7 +141,14 @@ def test_a_change_to_what_forward_reads_is_noticed(restart, name, change):
     assert doubt.startswith(f"The loop has changed model/{name}, which no checkpoint has.")
 
 
-@pytest.mark.parametrize(("kind", "name"), [(Recurrent, "model/hidden"), (Centred, "model/mean")])
+def test_also_if_one_of_pytorchs_layers_holds_it(restart):
+    doubt = doubt_after_training(restart(deterministic=True), Masking(), lambda x: x.inner.mask[0].zero_())
+    assert doubt.startswith("The loop has changed model/inner.mask,")
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [(Recurrent, "model/hidden"), (Resetting, "model/hidden"), (Centred, "model/mean")]
+)
 def test_so_is_what_forward_hands_to_its_next_call(restart, kind, name):
     assert name in doubt_after_training(restart(deterministic=True), kind())
 
@@ -129,6 +168,22 @@ def test_nor_is_what_forward_does_not_read_or_the_state_names(restart):
 
 
 def test_a_configurations_numbers_are_restored(restart):
-    doubt_after_training(restart(deterministic=True), Given(), lambda x: setattr(x.options, "gain", 0.5))
+    def change(model):
+        model.options.gain, model.options.dropping.rate = 0.5, None
+
+    doubt_after_training(restart(deterministic=True), Given(), change)
     run, model = restart(deterministic=True), Given()
-    assert (doubt_after_training(run, model), model.options) == ("", Options(0.5))
+    assert (doubt_after_training(run, model), model.options) == ("", Options(0.5, Dropping(None)))
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("options", lambda model: setattr(model, "options", Options(0.5))),
+        ("options.dropping", lambda model: setattr(model.options, "dropping", Dropping(0.5))),
+        ("options.gain", lambda model: setattr(model.options, "gain", torch.tensor(0.5))),
+    ],
+)
+def test_any_other_change_to_those_is_noticed(restart, name, change):
+    doubt = doubt_after_training(restart(deterministic=True), Given(), change)
+    assert doubt.startswith(f"The loop has changed model/{name} in a way")

@@ -107,5 +107,5 @@ def _dense(tensor: Any) -> Any:
 
 
 def as_bytes(tensor: Any) -> Any:
-    flat = _dense(tensor).contiguous().view(-1)
+    flat = _dense(tensor).resolve_conj().resolve_neg().contiguous().view(-1)
     return flat.as_strided(flat.shape, (1,)).view(torch.uint8)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from types import FunctionType
 from typing import Any
 
@@ -18,6 +18,7 @@ from keepstep._core.state.code_digests import digest_of, is_users
 from keepstep._core.state.declaration import Part
 
 _NO_SETTINGS = ("training", "inplace")
+_CONFIGURATIONS = ("Config", "Namespace", "Args", "Arguments", "Options")
 
 
 def unwrapped(module: Any) -> Any:
@@ -46,16 +47,34 @@ def assign(module: Any, tensors: Tensors) -> None:
 
 class _Attributes(Attributes):
     def _of(self, layer: Any) -> dict[str, Any]:
-        if not isinstance(layer, torch.nn.Module):
-            # Only a configuration's numbers, since `save_pretrained` writes its own texts there.
-            return {name: each for name, each in vars(layer).items() if isinstance(each, (int, float))}
         return private.unstored_attributes(layer) | {"class": type(layer)}
 
     def _is_same(self, one: Any, other: Any) -> bool:
         return one is other
 
     def _may_be_cache(self, name: str, value: Any) -> bool:
+        if _is_configuration(value):  # or a model's output, which is a dataclass too
+            return any(map(torch.is_tensor, _held_by(value).values()))
         return name[0] == "_" or not callable(value)
+
+
+class _Configurations(Attributes):
+    """Only their numbers and what replaces one, since `save_pretrained` writes its own texts there."""
+
+    def __init__(self, configurations: Mapping[str, Any]) -> None:
+        self._numbers: dict[int, set[str]] = {}
+        super().__init__(configurations)
+
+    def _of(self, layer: Any) -> dict[str, Any]:
+        held, names = _held_by(layer), self._numbers.setdefault(id(layer), set())
+        names.update(name for name, each in held.items() if isinstance(each, (int, float)))
+        return {name: each for name, each in held.items() if name in names or _is_configuration(each)}
+
+    def _is_same(self, one: Any, other: Any) -> bool:
+        return one is other
+
+    def _may_be_cache(self, name: str, value: Any) -> bool:
+        return False
 
 
 class Module:
@@ -68,7 +87,8 @@ class Module:
         if any(torch.nn.parameter.is_lazy(x) or x.is_meta for x in (*module.parameters(), *module.buffers())):
             raise ValueError(f"state[{name!r}] has weights without values: call it once before the loop.")
         self._configurations = _configurations_in(dict(self.layers()))
-        self._first_flags, self._attributes = self._flags(), _Attributes(self._with_settings())
+        self._first_flags, self._attributes = self._flags(), _Attributes(dict(self.layers()))
+        self._configured = _Configurations(self._configurations)
 
     def tensors(self) -> dict[str, Any]:
         return {f"{self.name}/{key}": each for key, each in tensors_of(self.module).items()}
@@ -95,19 +115,18 @@ class Module:
     def state_dict(self) -> dict[str, Any]:
         flipped = {name: flag for name, flag in self._flags().items() if flag != self._first_flags.get(name)}
         extra = {x: layer.get_extra_state() for x, layer in self.layers() if has_extra_state(layer)}
-        settings = self._attributes.changed(self._with_settings(), self._on_doubt)
+        settings = self._attributes.changed(dict(self.layers()), self._on_doubt)
+        settings |= self._configured.changed(self._configurations, self._on_doubt)
         return {"flipped": flipped, "settings": settings, "extra": extra}
 
     def load_state_dict(self, stored: dict[str, Any]) -> None:
         flags = self._first_flags | stored["flipped"]
         for name, (holder, attribute) in self._holders().items():
             setattr(holder, attribute, flags[name])
-        self._attributes.restore(self._with_settings(), stored["settings"])
+        self._attributes.restore(dict(self.layers()), stored["settings"])
+        self._configured.restore(self._configurations, stored["settings"])
         for prefix, layer in (each for each in self.layers() if each[0] in stored["extra"]):
             layer.set_extra_state(stored["extra"][prefix])
-
-    def _with_settings(self) -> dict[str, Any]:
-        return dict(self.layers()) | self._configurations
 
     def _holders(self) -> dict[str, tuple[Any, str]]:
         layers = {prefix: (each, "training") for prefix, each in self.layers()}
@@ -120,12 +139,23 @@ class Module:
 def _configurations_in(layers: Mapping[str, Any]) -> dict[str, Any]:
     """Each once, though all layers may share it."""
     found: dict[int, tuple[str, Any]] = {}
-    for prefix, layer in layers.items():
-        for name, each in private.unstored_attributes(layer).items():
-            is_one = is_dataclass(type(each)) or type(each).__name__.endswith(("Config", "Namespace"))
-            if is_one and hasattr(each, "__dict__"):
-                found.setdefault(id(each), (f"{prefix}{name}.", each))
+    holders = [(prefix, private.unstored_attributes(layer)) for prefix, layer in layers.items()]
+    for prefix, held in holders:
+        for name, each in held.items():
+            if _is_configuration(each) and id(each) not in found:
+                found[id(each)] = (f"{prefix}{name}.", each)
+                holders.append((f"{prefix}{name}.", _held_by(each)))
     return dict(found.values())
+
+
+def _is_configuration(value: Any) -> bool:
+    return is_dataclass(type(value)) or type(value).__name__.endswith(_CONFIGURATIONS)
+
+
+def _held_by(configuration: Any) -> dict[str, Any]:
+    slots = fields(configuration) if is_dataclass(configuration) else ()
+    declared = {each.name: getattr(configuration, each.name, None) for each in slots}
+    return getattr(configuration, "__dict__", declared)
 
 
 def _plain(name: str) -> str:

@@ -77,7 +77,9 @@ class Unstored:
 
 def _tells_all(layer: Any) -> bool:
     """Its `forward` does not, if a hook prepares its weights, as in pruning, or it stores more by itself."""
-    return is_users(type(layer)) and not (private.has_pre_hooks(layer) or has_extra_state(layer))
+    # PyTorch's own layers assign nothing that a script reads. Those of another library may.
+    is_known = is_users(type(layer)) or type(layer).__module__.startswith("torch.nn.")
+    return is_known and not (private.has_pre_hooks(layer) or has_extra_state(layer))
 
 
 def _items(value: Any) -> Mapping[Any, Any]:
