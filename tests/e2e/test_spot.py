@@ -115,7 +115,8 @@ def test_two_jobs_that_block_each_other_on_a_pool_at_its_limit_both_finish(kubec
         autoscaler.limit = 2
         eventually(lambda: (placed("first"), placed("second")) == (1, 1), seconds=120, every=1)
         ended = [kubectl.until_phase(name, "Succeeded") for name in ("first", "second")]
-    assert sorted(len(causes(status)) for status in ended) == [1, 2]
+    # The one that made room may lose a node too, if the autoscaler takes that away just as it comes back.
+    assert sorted(causes(status).count("Unschedulable") for status in ended) == [0, 1]
     assert {cause for status in ended for cause in causes(status)} == {"Unschedulable", None}
 
 
