@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -72,7 +73,8 @@ def after_epoch(*_: Any) -> None:
 
 
 sys.stdin.readline()
-model, began = build(), time.perf_counter()
+with run.strategy.scope() if run else nullcontext():
+    model, began = build(), time.perf_counter()
 data: Any = (
     (x, y) if kind == "arrays" else [Examples() if run and kind == "examples" else Batches(workers=threads)]
 )
