@@ -207,7 +207,8 @@ def test_a_code_change_moves_only_code_and_rolls_the_operator(cluster, native, t
             local.up(print)
         assert python_in_a_pod(cluster, "import keepstep.edited") == marker
         assert operator_pods(cluster).isdisjoint(operator)
-        assert 0 < sum(size for blob, size in blobs().items() if blob not in before) < 40e6
+        # In three copies. One copy of an image's dependencies would be more.
+        assert 0 < sum(size for blob, size in blobs().items() if blob not in before) < 90e6
     finally:
         local.up(print)
 
