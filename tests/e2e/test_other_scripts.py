@@ -103,10 +103,11 @@ def test_an_evicted_example_ends_as_an_uninterrupted_one(kubectl, path, victim, 
 @pytest.mark.timeout(1500)
 @pytest.mark.usefixtures("all_images")
 def test_an_evicted_estimator_resumes(kubectl):
-    kubectl.apply(example("tensorflow-2.15/estimator.yaml", "estimator", steps=700, pause=0.05))
+    # It trains on after SIGTERM, for up to 600 steps in the grace period.
+    kubectl.apply(example("tensorflow-2.15/estimator.yaml", "estimator", steps=1400, pause=0.05))
     logs, resumed = evict_after_a_save(kubectl, "estimator", "worker-1", 200)
-    assert 200 <= resumed < 700
-    assert "Learnt 3.0 in 700 steps." in logs
+    assert 200 <= resumed < 1400
+    assert "Learnt 3.0 in 1400 steps." in logs
 
 
 @pytest.mark.slow
