@@ -117,7 +117,7 @@ def test_two_jobs_that_block_each_other_on_a_pool_at_its_limit_both_finish(kubec
         ended = [kubectl.until_phase(name, "Succeeded") for name in ("first", "second")]
     # The one that made room may lose a node too, if the autoscaler takes that away just as it comes back.
     assert sorted(causes(status).count("Unschedulable") for status in ended) == [0, 1]
-    assert {cause for status in ended for cause in causes(status)} == {"Unschedulable", None}
+    assert {cause for status in ended for cause in causes(status)} <= {"Unschedulable", "NodeLost", None}
 
 
 def two_jobs_on(kubectl, machine):
