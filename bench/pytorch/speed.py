@@ -13,6 +13,8 @@ from keepstep.protocol import names
 
 DDP = "DDP"
 STEPS = {"mlp": 300, "cnn": 100}
+# What the library has glibc do. Without it, DDP's speed depends on where its tensors happen to lie.
+KEEPS_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 
 
 @contextmanager
@@ -22,6 +24,7 @@ def _prepare(model: str, setting: Setting) -> Iterator[Sides]:
         for side in (OURS, DDP):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             variables = {names.CHECKPOINT_DIR: str(folder), "GLOO_SOCKET_IFNAME": "lo"}
+            variables |= KEEPS_FREED_MEMORY if side == DDP else {}
             arguments = (side, model, 4 if setting.tiny else STEPS[model])
             sides[side] = stack.enter_context(
                 measuring("torch_script.py", *arguments, workers=WORKERS, folder=folder, variables=variables)

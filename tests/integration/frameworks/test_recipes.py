@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -177,3 +178,12 @@ def test_a_survivor_puts_its_export_beside_the_step_that_it_rescues(tmp_path):
     assert [each.name for each in saved_checkpoints(tmp_path)] == ["8"], ended.output
     assert json.loads((tmp_path / "model/config.json").read_text())["exported_at"] == "step 7"
     assert (tmp_path / "model/model.safetensors").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have other rules")
+def test_a_step_on_the_cpu_uses_the_memory_of_the_last(tmp_path):
+    # A fork would inherit a heap with holes, which the tensors may fit into.
+    on_the_cpu = {"forked": False, "variables": {"CUDA_VISIBLE_DEVICES": ""}}
+    faults = run_workers("torch_page_faults.py", tmp_path, 1, **on_the_cpu).result
+    assert sum(faults[10:]) < 6000, faults

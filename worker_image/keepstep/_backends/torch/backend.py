@@ -33,6 +33,8 @@ _VARIABLES = (
     r"ATEN_CPU_CAPABILITY|MKL_(CBWR|ENABLE_INSTRUCTIONS)|(ONEDNN|DNNL)_MAX_CPU_ISA|NVIDIA_TF32_OVERRIDE"
 )
 _BENCHMARKS = "cudnn.benchmark chooses kernels by the clock, and so may choose others after a restart."
+# glibc maps 32 MiB and more apart from its heap, whatever has been freed.
+LARGEST_HEAP_BLOCK = 31 << 20
 
 
 class TorchBackend(LocalBackend):
@@ -62,6 +64,8 @@ class TorchBackend(LocalBackend):
         device = torch.device("cuda", settings.membership.process % gpus) if gpus else torch.device("cpu")
         if gpus:
             torch.cuda.set_device(device)
+        else:
+            _keep_freed_memory()
         collective = TorchCollective(settings, device)
         ddp.offer_rendezvous(collective, settings.membership)
         ddp.guard_rendezvous(collective, progress, shutdown)
@@ -141,6 +145,14 @@ class TorchBackend(LocalBackend):
                 del inner.should_save_on_this_rank
         else:
             super()._write_model(model, folder)
+
+
+def _keep_freed_memory() -> None:
+    """Or each step gives its tensors' pages back to the kernel, and the next faults them in again.
+
+    glibc keeps twice the largest block that has been freed, unless the user has set its thresholds.
+    """
+    torch.empty(LARGEST_HEAP_BLOCK, dtype=torch.uint8, device="cpu")
 
 
 def _use_deterministic_kernels() -> None:
