@@ -9,6 +9,8 @@ import torch
 from torch import nn
 from torch.nn.utils import prune
 
+from keepstep._backends.torch.modules import Module
+
 FRAMEWORK = "torch"
 X = torch.linspace(-1, 1, 42).sin().view(14, 3)
 
@@ -174,6 +176,16 @@ def test_a_configurations_numbers_are_restored(restart):
     doubt_after_training(restart(deterministic=True), Given(), change)
     run, model = restart(deterministic=True), Given()
     assert (doubt_after_training(run, model), model.options) == ("", Options(0.5, Dropping(None)))
+
+
+def test_a_process_that_is_ahead_of_its_checkpoint_gets_the_first_values_back():
+    model = Given()
+    model.options.gain = None
+    module = Module("model", model, pytest.fail)
+    stored = module.state_dict()
+    model.options.gain = 0.5
+    module.load_state_dict(stored)
+    assert model.options.gain is None
 
 
 @pytest.mark.parametrize(

@@ -22,9 +22,9 @@ class Attributes(ABC):
     def _of(self, layer: Any) -> dict[str, Any]:
         """Without those that are stored in another way."""
 
-    @abstractmethod
     def _is_same(self, one: Any, other: Any) -> bool:
         """Of values that cannot be stored."""
+        return one is other
 
     @abstractmethod
     def _may_be_cache(self, name: str, value: Any) -> bool:

@@ -1,8 +1,7 @@
 """A module in the state: its tensors, the settings that a loop changes, and what the script declared."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import fields, is_dataclass
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
 
@@ -12,13 +11,18 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 from keepstep._backends.common.attributes import Attributes
 from keepstep._backends.common.state import SHARDED
 from keepstep._backends.torch import private
+from keepstep._backends.torch.configurations import (
+    Configurations,
+    configurations_in,
+    held_by,
+    is_configuration,
+)
 from keepstep._core.checkpoint.codec import Tensors
 from keepstep._core.errors import UnsupportedError
 from keepstep._core.state.code_digests import digest_of, is_users
 from keepstep._core.state.declaration import Part
 
 _NO_SETTINGS = ("training", "inplace")
-_CONFIGURATIONS = ("Config", "Namespace", "Args", "Arguments", "Options")
 
 
 def unwrapped(module: Any) -> Any:
@@ -49,32 +53,10 @@ class _Attributes(Attributes):
     def _of(self, layer: Any) -> dict[str, Any]:
         return private.unstored_attributes(layer) | {"class": type(layer)}
 
-    def _is_same(self, one: Any, other: Any) -> bool:
-        return one is other
-
     def _may_be_cache(self, name: str, value: Any) -> bool:
-        if _is_configuration(value):  # or a model's output, which is a dataclass too
-            return any(map(torch.is_tensor, _held_by(value).values()))
+        if is_configuration(value):  # or a model's output, which is a dataclass too
+            return any(map(torch.is_tensor, held_by(value).values()))
         return name[0] == "_" or not callable(value)
-
-
-class _Configurations(Attributes):
-    """Only their numbers and what replaces one, since `save_pretrained` writes its own texts there."""
-
-    def __init__(self, configurations: Mapping[str, Any]) -> None:
-        self._numbers: dict[int, set[str]] = {}
-        super().__init__(configurations)
-
-    def _of(self, layer: Any) -> dict[str, Any]:
-        held, names = _held_by(layer), self._numbers.setdefault(id(layer), set())
-        names.update(name for name, each in held.items() if isinstance(each, (int, float)))
-        return {name: each for name, each in held.items() if name in names or _is_configuration(each)}
-
-    def _is_same(self, one: Any, other: Any) -> bool:
-        return one is other
-
-    def _may_be_cache(self, name: str, value: Any) -> bool:
-        return False
 
 
 class Module:
@@ -86,9 +68,9 @@ class Module:
             raise UnsupportedError(f"state[{name!r}] {SHARDED}")
         if any(torch.nn.parameter.is_lazy(x) or x.is_meta for x in (*module.parameters(), *module.buffers())):
             raise ValueError(f"state[{name!r}] has weights without values: call it once before the loop.")
-        self._configurations = _configurations_in(dict(self.layers()))
+        self._configurations = configurations_in(dict(self.layers()))
         self._first_flags, self._attributes = self._flags(), _Attributes(dict(self.layers()))
-        self._configured = _Configurations(self._configurations)
+        self._configured = Configurations(self._configurations)
 
     def tensors(self) -> dict[str, Any]:
         return {f"{self.name}/{key}": each for key, each in tensors_of(self.module).items()}
@@ -134,28 +116,6 @@ class Module:
 
     def _flags(self) -> dict[str, bool]:
         return {name: getattr(*each) for name, each in self._holders().items()}
-
-
-def _configurations_in(layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Each once, though all layers may share it."""
-    found: dict[int, tuple[str, Any]] = {}
-    holders = [(prefix, private.unstored_attributes(layer)) for prefix, layer in layers.items()]
-    for prefix, held in holders:
-        for name, each in held.items():
-            if _is_configuration(each) and id(each) not in found:
-                found[id(each)] = (f"{prefix}{name}.", each)
-                holders.append((f"{prefix}{name}.", _held_by(each)))
-    return dict(found.values())
-
-
-def _is_configuration(value: Any) -> bool:
-    return is_dataclass(type(value)) or type(value).__name__.endswith(_CONFIGURATIONS)
-
-
-def _held_by(configuration: Any) -> dict[str, Any]:
-    slots = fields(configuration) if is_dataclass(configuration) else ()
-    declared = {each.name: getattr(configuration, each.name, None) for each in slots}
-    return getattr(configuration, "__dict__", declared)
 
 
 def _plain(name: str) -> str:
