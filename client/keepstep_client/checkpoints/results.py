@@ -198,7 +198,7 @@ class Results:
 
 
 def models(store: Store) -> list[str]:
-    return [f"{layout.MODELS}/{each}" for each in list_checkpoints(store, layout.MODELS)]
+    return [layout.model_folder(each) for each in list_checkpoints(store, layout.MODELS)]
 
 
 def _id_in(path: str) -> CheckpointId:

@@ -45,7 +45,7 @@ class Outputs:
         self, model: Path, progress: Progress | None = None, subfolder: str | None = None
     ) -> None:
         name = CheckpointId(self._status.now.writer, int(model.name))
-        folder = f"{layout.MODELS}/{name}"
+        folder = layout.model_folder(name)
         commit(
             self._store,
             folder,

@@ -118,7 +118,7 @@ class Resumer:
         if not ((offer := self.offer) and previous and previous.writer == offer.id.writer):
             return None
         # A newcomer has no copy of the export, and could commit later steps without it.
-        if offer.model and not read_manifest(self.store, f"{layout.MODELS}/{offer.model}"):
+        if offer.model and not read_manifest(self.store, layout.model_folder(offer.model)):
             return None
         put_up_fence(self.store, writer)
         others = list_checkpoints(self.store)

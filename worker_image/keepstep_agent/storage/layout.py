@@ -32,6 +32,10 @@ def score_path(checkpoint: CheckpointId) -> str:
     return f"{SCORES}/{checkpoint}.json"
 
 
+def model_folder(model: CheckpointId) -> str:
+    return f"{MODELS}/{model}"
+
+
 def shared_file_path(brought_by: CheckpointId, sha256: str) -> str:
     return f"{FILES}/{brought_by}.{sha256}"
 
