@@ -7,9 +7,11 @@ import pytest
 import yaml
 
 from keepstep_client import assets, local
+from tests import pretrained
 from tests.command import Keepstep
 from tests.e2e.elastic import by_index, sizes, until_size
 from tests.e2e.jobs import SPREAD, causes, current_pods
+from tests.e2e.store import Store
 from tests.kubectl import TEST_LABEL, condition
 
 pytestmark = pytest.mark.usefixtures("tidy")
@@ -147,3 +149,35 @@ def test_the_flax_example_on_the_library_goes_on_without_an_evicted_worker(kubec
     assert set(re.findall("Final weights: [0-9a-f]+", final_logs(kubectl, "evicted"))) == {expected}
     status = kubectl.status("evicted")
     assert (sizes(status)[-3:], condition(status, "Exact")["status"]) == ([2, 1, 2], "True")
+
+
+@pytest.fixture
+def distilgpt2(kubectl):
+    """As an input, since no pod reaches the hub."""
+    with Store(kubectl) as store:
+        store.upload(pretrained.distilgpt2(), url := "s3://keepstep/distilgpt2")
+    yield [{"name": "model", "url": url}]
+    with Store(kubectl) as store:
+        store.remove(url)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1500)
+@pytest.mark.usefixtures("all_images")
+def test_the_language_model_is_fine_tuned_through_an_eviction(kubectl, distilgpt2):
+    def start(name, **worker):
+        job = example("torch/finetune.yaml", name, model="/inputs/model", steps=16, length=16)
+        job["spec"]["inputs"] = distilgpt2
+        job["spec"]["roles"]["worker"] |= worker
+        kubectl.apply(job)
+
+    start("calm", replicas=1)
+    (expected,) = re.findall("Final weights: [0-9a-f]+", final_logs(kubectl, "calm"))
+    start("evicted")
+    until_size(kubectl, "evicted", 2)
+    kubectl.evict(by_index(kubectl, "evicted")[0])
+    assert set(re.findall("Final weights: [0-9a-f]+", final_logs(kubectl, "evicted"))) == {expected}
+    status = kubectl.status("evicted")
+    assert ("Evicted" in causes(status), condition(status, "Exact")["status"]) == (True, "True")
+    with Store(kubectl) as store:
+        assert {"config.json", "model.safetensors"} <= set(store.names(status["model"]["url"]))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from keepstep.protocol.names import EXIT_STOPPED
+from tests import pretrained
 from tests.workers import run_workers
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -18,13 +19,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="session")
 def distilgpt2():
     """Of the session, so that it is fetched before the network is cut off."""
-    from huggingface_hub import snapshot_download
-
-    return snapshot_download(
-        "distilbert/distilgpt2",
-        allow_patterns=["*.json", "*.txt", "model.safetensors"],
-        ignore_patterns="*/*",
-    )
+    return pretrained.distilgpt2()
 
 
 def calm_and_resized(script, tmp_path, **parameters):
