@@ -1,4 +1,4 @@
-"""Counts the pages that a step faults in, of the 6,000 that its tensors have."""
+"""Counts the pages that each step faults in, of the 2,048 that its tensor has."""
 
 import json
 import resource
@@ -9,9 +9,9 @@ import keepstep
 
 keepstep.init(framework="torch")
 faults = []
-for _ in range(20):
+for step in range(40):
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-    activations = [torch.ones(1 << 20) for _ in range(6)]
-    del activations
+    # Each is larger than any that was freed, so by itself glibc would never put it where an earlier one was.
+    torch.ones((2 << 20) + 2048 * step)
     faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 print("RESULT", json.dumps(faults))

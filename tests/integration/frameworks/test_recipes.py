@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import signal
+import statistics
 import subprocess
 import sys
 from functools import partial
@@ -186,4 +187,4 @@ def test_a_step_on_the_cpu_uses_the_memory_of_the_last(tmp_path):
     # A fork would inherit a heap with holes, which the tensors may fit into.
     on_the_cpu = {"forked": False, "variables": {"CUDA_VISIBLE_DEVICES": ""}}
     faults = run_workers("torch_page_faults.py", tmp_path, 1, **on_the_cpu).result
-    assert sum(faults[10:]) < 6000, faults
+    assert statistics.median(faults) < 100, faults
