@@ -16,7 +16,7 @@ from keepstep._core.cluster.shutdown import Shutdown
 from keepstep._core.data.source import Batch, Source
 from keepstep._core.machine import Machine
 from keepstep._core.randomness import Purpose
-from keepstep._core.reporting.history import EventWriter
+from keepstep._core.reporting.events import EventWriter
 from keepstep._core.reporting.notes import Notes
 from keepstep._core.reporting.progress import ProgressReporter
 from keepstep._core.settings import Settings

@@ -123,7 +123,7 @@ def _at_exit(session: Session[Any]) -> None:
             _exit_if_peer_lost(session, error)
             _fail_at_exit(session.progress, error)
         _say_last_notes(session)
-        session.history.flush()
+        session.history.finish()
         if session.settings.membership.processes > 1 and (group := session.backend.collective.group):
             group.leave()  # or a follower that expects more of this process would never end
             session.followers.wait(session.shutdown.was_asked_to_stop)

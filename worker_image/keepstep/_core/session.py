@@ -9,7 +9,8 @@ from keepstep._core.checkpoint.directory import Directory
 from keepstep._core.cluster.followers import Followers
 from keepstep._core.cluster.shutdown import Shutdown
 from keepstep._core.exactness import Exactness
-from keepstep._core.reporting.history import EventWriter, History
+from keepstep._core.reporting.events import EventWriter
+from keepstep._core.reporting.history import History
 from keepstep._core.reporting.notes import Notes
 from keepstep._core.reporting.objective import Objective
 from keepstep._core.reporting.progress import ProgressReporter
@@ -59,10 +60,11 @@ class Session(Generic[B]):
             record.history,
             objective,
             progress,
-            self._new_events(),
             report_at=settings.report_at,
             has_evaluator=settings.has_evaluator,
         )
+        history.take_up(record.summary)
+        history.begin_attempt(self._new_events())
         self.checkpointer = Checkpointer(record, history, directory, codec, collective, progress, settings)
         self.exactness = Exactness(record, options, backend.machine(), collective, progress, notes)
         self.regrouping = Regrouping(
@@ -118,10 +120,11 @@ class Session(Generic[B]):
             objective.since = point.declare_objective(self.settings.options, self.notes)
             point.record.inexact = point.record.inexact or (record.inexact if record.step else None)
             record.become(point.record)
+            self.history.take_up(record.summary)
             self.parameters.compare_with(record)
             self.stages.resumed_from = point.folder
         self.progress.update(step=record.step, shards=record.shards)
-        self.history.replay(self._new_events())
+        self.history.begin_attempt(self._new_events())
         self.checkpointer.begin_attempt()
         assert self.settings.pod
         self.warm_start.begin_attempt(self.settings.pod.warm_start)

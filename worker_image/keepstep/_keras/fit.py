@@ -13,9 +13,10 @@ from keepstep._backends.tensorflow.data.source import TensorSource
 from keepstep._backends.tensorflow.patches import dialect_of
 from keepstep._core.checkpoint.record import StageRecord
 from keepstep._core.randomness import Purpose
-from keepstep._core.reporting.history import History, entries_in
+from keepstep._core.reporting.history import History
 from keepstep._core.reporting.notes import Notes
 from keepstep._core.reporting.progress import ProgressReporter
+from keepstep._core.reporting.summary import entries_in
 from keepstep._core.resuming.plan import Plan
 from keepstep._core.resuming.warm_start import WarmStart
 from keepstep._core.stages.scoring import Scorer
@@ -192,7 +193,7 @@ class Trainer:
         history.set_model(model)
         history.set_params(parameters)
         history.on_train_begin()
-        for entry in entries_in(self._stages.record.history):
+        for entry in entries_in(each for each in self._stages.record.history if '"epoch"' in each):
             if entry["stage"] == stage and "epoch" in entry:
                 history.on_epoch_end(entry["epoch"], entry["metrics"])
         model.history = history

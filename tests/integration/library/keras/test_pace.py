@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keepstep._core.reporting.history import entries_in
 from keepstep._core.reporting.progress import ProgressReporter
+from keepstep._core.reporting.summary import entries_in
 from keepstep._keras.step import pace
 from keepstep.protocol.folder import saved_checkpoints
 from keepstep.protocol.names import EXIT_STOPPED

@@ -1,6 +1,7 @@
 """The whole promise on real processes, with NumPy for a framework."""
 
 import json
+import re
 import signal
 from functools import partial
 
@@ -46,3 +47,13 @@ def test_an_evaluator_scores_each_checkpoint_and_ends_with_the_trainers_state(ca
     ended = train(tmp_path, 2, every_steps=5, evaluator=True)
     assert ended.of("evaluator-0") == calm[0]
     assert [f"Scored step {step} " in ended.output for step in (5, 6, 10, 15)] == [True] * 4
+
+
+def test_a_long_history_is_shared_bit_by_bit_and_not_all_at_the_stop(tmp_path):
+    train = partial(run_workers, "long_history.py", workers=2, forked=False)
+    calm = train(tmp_path / "calm").result
+    stopped = train(tmp_path / "run", cue=(0, signal.SIGTERM, 17))
+    assert "Stopped at step 18; worker 1 saved it" in stopped.output
+    assert max(map(int, re.findall("COMPARED ([0-9]+)", stopped.output))) == 1200
+    assert (train(tmp_path / "run").result, calm["entries"]) == (calm, 6000)
+    assert stored(tmp_path / "run") == stored(tmp_path / "calm")

@@ -20,7 +20,7 @@ from keepstep._core.checkpoint.codec import Snapshot, Tensors
 from keepstep._core.cluster.followers import processes_wanted
 from keepstep._core.errors import RefusedError, UnsupportedError
 from keepstep._core.machine import Machine
-from keepstep._core.reporting.history import EventWriter
+from keepstep._core.reporting.events import EventWriter
 from keepstep._core.reporting.notes import warn
 from keepstep._core.settings import Settings
 from keepstep._core.stages.exports import Exports

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -9,7 +10,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from keepstep._backends.tensorflow import tensorboard
 from keepstep._backends.tensorflow.boundary import Boundary
 from keepstep._backends.tensorflow.cluster import gpus, parameter_servers
 from keepstep._backends.tensorflow.cluster.collective import StrategyCollective
@@ -28,10 +28,16 @@ from keepstep._core.backend import Backend
 from keepstep._core.cluster.shutdown import Shutdown
 from keepstep._core.data.source import Source
 from keepstep._core.machine import Machine
+from keepstep._core.reporting.events import EventWriter
 from keepstep._core.reporting.notes import Notes
 from keepstep._core.reporting.progress import ProgressReporter
 from keepstep._core.settings import Settings
 from keepstep._core.state.train_state import TrainState
+
+if importlib.util.find_spec("tensorboard"):
+    from keepstep._backends.common.tensorboard import Events
+else:
+    from keepstep._backends.tensorflow.tensorboard import Events  # type: ignore[assignment]
 
 _RESHUFFLED = (
     "A callback or the loop reads a shuffled dataset, which moves its shuffle on: give it one that does not "
@@ -110,8 +116,8 @@ class TensorFlowBackend(Backend[Boundary]):
     def loop_source(self, data: Any, batch_size: int | None, notes: Notes) -> Source:
         return loop_source(data, self.collective, batch_size, notes)
 
-    def event_writer(self, folder: Path) -> tensorboard.Events:
-        return tensorboard.Events(folder)
+    def event_writer(self, folder: Path) -> EventWriter:
+        return Events(folder)
 
     def profile(self, folder: Path) -> Any:
         return tf.profiler.experimental.Profile(str(folder))

@@ -1,4 +1,4 @@
-"""The run's curves, as TensorBoard reads them."""
+"""The run's curves for TensorBoard, where its package is missing. TensorFlow no longer depends on that."""
 
 import time
 from collections.abc import Mapping
@@ -7,10 +7,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from keepstep._core.reporting.history import EVENTS
+from keepstep._core.reporting.events import EVENTS, EventWriter
 
 
-class Events:
+class Events(EventWriter):
     def __init__(self, folder: Path) -> None:
         self._file = folder / EVENTS
         self._file.unlink(missing_ok=True)

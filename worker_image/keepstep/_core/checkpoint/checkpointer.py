@@ -7,23 +7,23 @@
 
 import contextlib
 import time
-import uuid
-from collections.abc import Sequence
 from pathlib import Path
 
 from keepstep._core.checkpoint.background import Background
 from keepstep._core.checkpoint.codec import Snapshot, TensorCodec, Tensors, stage_prefix
 from keepstep._core.checkpoint.directory import Directory
+from keepstep._core.checkpoint.history_files import HistoryFiles
 from keepstep._core.checkpoint.host_copy import HostCopy
 from keepstep._core.checkpoint.links import link
 from keepstep._core.checkpoint.pieces import Pieces, Plan
 from keepstep._core.checkpoint.record import RunRecord
 from keepstep._core.checkpoint.schedule import Schedule
+from keepstep._core.checkpoint.shared_history import SharedHistory
 from keepstep._core.cluster.collective import Collective
 from keepstep._core.reporting.history import History
 from keepstep._core.reporting.progress import ProgressReporter
 from keepstep._core.settings import Settings
-from keepstep.protocol.folder import BEST_STEP, HISTORY, SCORE, mark_lasting
+from keepstep.protocol.folder import BEST_STEP, SCORE, mark_lasting
 
 # Less is written at once, in a few milliseconds.
 BACKGROUND_BYTES = 16 << 20
@@ -61,20 +61,12 @@ class Checkpointer:
         if self.saved_step < run.step and self._history.best_step() == run.step:  # a batch hook has logged it
             self._began_after = run.step
         self._history_files.forget()  # a restore may have taken entries back
-        # So many entries of the history are the same on all workers. One that has lived on has its own.
-        self._shared = 0 if run.shards else len(run.history)
+        self.shared_history = SharedHistory(run.history, self._collective, has_survivors=bool(run.shards))
 
     def is_due(self) -> bool:
         """Ask after each step. It raises if a save in the background has failed."""
         self.background.raise_failure()
         return self.schedule.is_due(self._record.step) or self._history.wants_save
-
-    def share_history(self) -> None:
-        """All workers call it before another than the leader saves, since they may log different numbers."""
-        lines = self._record.history
-        news = "\n".join(lines[self._shared :]).encode()
-        lines[self._shared :] = self._collective.from_leader(news).decode().splitlines()
-        self._shared = len(lines)
 
     def save(
         self,
@@ -140,6 +132,7 @@ class Checkpointer:
     def _write_records(self, folder: Path) -> None:
         for kept in self._directory.scratch.iterdir():
             link(kept, folder / kept.name)
+        self._record.summary = self._history.summary()
         self._record.write(folder)
         self._history_files.add_to(folder, self._record.history)
         if score := self._history.score_at(self._record.step):
@@ -156,31 +149,3 @@ class Checkpointer:
         for each in range(stage + 1):
             self._codec.require_files(folder, each)
         self._progress.write_seconds = time.monotonic() - began
-
-
-class HistoryFiles:
-    """Gives each checkpoint the whole history, though a save writes only the newest entries.
-
-    A file is appended to, and linked again, once the checkpoint that had it is gone.
-    """
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        # How many entries each file has.
-        self._files: dict[Path, int] = {}
-
-    def forget(self) -> None:
-        while self._files:
-            self._files.popitem()[0].unlink()
-
-    def add_to(self, checkpoint: Path, history: Sequence[str]) -> None:
-        free = [file for file in self._files if file.stat().st_nlink == 1]
-        file = max(free, key=self._files.__getitem__, default=self._folder / uuid.uuid4().hex)
-        for unused in set(free) - {file}:
-            unused.unlink()
-            del self._files[unused]
-        written = self._files.pop(file, 0)  # not used again if the write fails
-        with file.open("a") as lines:
-            lines.writelines(f"{line}\n" for line in history[written:])
-        self._files[file] = len(history)
-        link(file, checkpoint / HISTORY)

@@ -16,7 +16,16 @@ from keepstep.protocol.folder import HISTORY, RECORD
 FORMAT = 1
 # Among a stage's objects, whose own names have no slash.
 _BEGUN = "/begun"
-_ABOUT_THE_RUN = ("setup", "inexact", "parameters", "objective", "warm_results", "shards", "framework")
+_ABOUT_THE_RUN = (
+    "setup",
+    "inexact",
+    "parameters",
+    "objective",
+    "warm_results",
+    "shards",
+    "framework",
+    "summary",
+)
 
 T = TypeVar("T")
 
@@ -86,6 +95,8 @@ class RunRecord:
     warm_results: list[dict[str, Any] | None] = field(default_factory=list)
     shards: int | None = None
     framework: str = "tensorflow"
+    # Of the history, as it was last read or written.
+    summary: dict[str, Any] | None = None
 
     @property
     def step(self) -> int:

@@ -22,8 +22,9 @@ class Vote(IntEnum):
     LEAVE_SOON = 3  # its pod is going away, but has time for more steps
 
 
-# Added to a vote by a worker whose script has asked for its rank, and so may have logged more than another.
-HAS_TOLD_RANK = 4
+# Added to a vote by a worker that has logged much since the workers last compared their histories, or whose
+# script has asked for its rank, and so may have logged more than another.
+WANTS_HISTORY = 4
 # Likewise by one that has a doubt about exactness to share.
 HAS_DOUBT = 8
 # Now and then a vote also has so many times the checksum of the worker's state.

@@ -1,6 +1,8 @@
 """The little of the history that goes into the job's status."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from keepstep.protocol import curves
 
@@ -34,23 +36,33 @@ class Curves:
         due = {str(each): repr(float(value)) for each in self._report_at if each <= logs}
         self.measurements = {**due, **self.measurements}
 
+    def dumps(self) -> dict[str, Any]:
+        return {
+            "of": {name: asdict(x) for name, x in self._curves.items()},
+            "measurements": self.measurements,
+        }
 
+    def load(self, stored: Mapping[str, Any]) -> None:
+        self._curves = {name: _Curve(**each) for name, each in stored["of"].items()}
+        self.measurements = stored["measurements"]
+
+
+@dataclass
 class _Curve:
     """Evenly spaced points and the last. When they get too many, every other one goes."""
 
-    def __init__(self) -> None:
-        self.count = 0
-        self._points: list[str] = []
-        self._last: list[str] = []
-        self._stride = 1
+    count: int = 0
+    points: list[str] = field(default_factory=list)
+    last: list[str] = field(default_factory=list)
+    stride: int = 1
 
     def add(self, step: int, value: float) -> None:
-        self._last = [curves.point(step, value)]
-        if self.count % self._stride == 0:
-            self._points, self._last = self._points + self._last, []
-        if len(self._points) > curves.MOST_POINTS:
-            self._points, self._stride = self._points[::2], self._stride * 2
+        self.last = [curves.point(step, value)]
+        if self.count % self.stride == 0:
+            self.points, self.last = self.points + self.last, []
+        if len(self.points) > curves.MOST_POINTS:
+            self.points, self.stride = self.points[::2], self.stride * 2
         self.count += 1
 
     def __str__(self) -> str:
-        return " ".join(self._points + self._last)
+        return " ".join(self.points + self.last)

@@ -1,28 +1,19 @@
 """Where logged numbers go: the stored history, the pod's progress, TensorBoard, and the best so far."""
 
 import json
-import math
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import takewhile
-from typing import Any, Protocol
+from typing import Any
 
 from keepstep._core import json_numbers
-from keepstep._core.reporting.curves import Curves
+from keepstep._core.reporting.events import EventWriter
 from keepstep._core.reporting.objective import Objective
 from keepstep._core.reporting.progress import ProgressReporter, scalars
+from keepstep._core.reporting.summary import Rules, Summaries, entries_in
 from keepstep.protocol.records import MAX_METRIC_NAME, Score
 
 FLUSH_SECONDS = 2
-EVENTS = "events.out.tfevents.0.keepstep"
-
-
-class EventWriter(Protocol):
-    """For TensorBoard. A new one starts its file over, so that steps which are done again leave no trace."""
-
-    def write(self, step: int, values: Mapping[str, float]) -> None: ...
-
-    def flush(self) -> None: ...
 
 
 class History:
@@ -31,35 +22,46 @@ class History:
         lines: list[str],
         objective: Objective,
         progress: ProgressReporter,
-        events: EventWriter | None,
         *,
         report_at: Collection[int],
         has_evaluator: bool,
     ) -> None:
         """It adds to `lines`. `report_at` numbers the logs after which a sweep wants the objective."""
         self._lines, self.objective, self._progress = lines, objective, progress
-        self._report_at, self._scored_at = report_at, report_at if has_evaluator else ()
-        self.replay(events)
+        self._report_at, self._scored_at = sorted(report_at), report_at if has_evaluator else ()
+        self._summaries = Summaries(lines, self._rules)
+        self._events: EventWriter | None = None
 
-    def replay(self, events: EventWriter | None) -> None:
-        """Derives all else from the lines again, for a new attempt."""
-        self._events, self._curves = events, Curves(self.objective.metric, self._report_at)
-        self._logs = 0
-        self._best = math.inf
+    def take_up(self, summary: Mapping[str, Any] | None) -> None:
+        """The lines have become a checkpoint's, which has this summary."""
+        self._summaries.begin_from(summary, self._rules)
+
+    def begin_attempt(self, events: EventWriter | None) -> None:
+        if self._events:
+            self._events.abandon()
+        if events:
+            events.begin_with(self._lines)
+        self._events, self._flushed_at = events, 0.0
         self._latest: Mapping[str, Any] = {}
-        self._flushed_at = 0.0
-        for number, entry in enumerate(entries_in(self._lines)):
-            self._spread(entry, counts=number >= self.objective.since)
-        self._latest = {}
+        summary = self._summaries.catch_up()
+        self._progress.record_metrics(summary.metrics)
+        self.objective.note_logged(summary.names)
         self._report_curves()
         # Since the last save, the objective has improved or a score has fallen due.
         self.wants_save = False
 
     def add(self, metrics: Mapping[str, Any], **position: int) -> None:
-        entry = {**position, "metrics": metrics}
+        entry, best = {**position, "metrics": metrics}, self._summaries.now.best
         self._lines.append(json.dumps(json_numbers.encoded(entry)))
-        self._spread(entry)
+        self._summaries.add(entry)
+        self._latest = {**self._latest, **metrics}
+        self._progress.record_metrics(metrics)
+        if "aside" not in entry:
+            self.objective.note_logged(scalars(metrics))
+            self.wants_save |= self._summaries.now.best != best or self._summaries.now.logs in self._scored_at
         self._report_curves()
+        if self._events:
+            self._events.write(position["step"], scalars(metrics))
         if time.monotonic() - self._flushed_at > FLUSH_SECONDS:
             self.flush()
 
@@ -69,16 +71,17 @@ class History:
         logs = [each["metrics"] for each in entries_in(lines) if "aside" not in each]
         self.objective.note_logged({each for log in (*logs, metrics) for each in log})
         if name and name in metrics and not any(name in each for each in logs):
-            self._curves.add_score(step, len(logs), metrics[name])
+            self._summaries.now.curves.add_score(step, len(logs), metrics[name])
             self._report_curves()
 
     def best_step(self) -> int | None:
-        """Of equals, the first. It is read from the lines, which may have become the leader's."""
-        if self.objective.metric is None:
-            return None
-        entries = entries_in(self._lines[self.objective.since :])
-        costs = [(cost, each["step"]) for each in entries if (cost := self._cost_of(each)) is not None]
-        return min(costs)[1] if costs else None
+        """Of equals, the first. It follows the lines, which may have become the leader's."""
+        best = self._summaries.catch_up().best
+        return best[1] if best else None
+
+    def summary(self) -> dict[str, Any] | None:
+        """For a checkpoint of the lines as they are."""
+        return self._summaries.to_store()
 
     def latest(self) -> Mapping[str, Any]:
         """What was added since the last call."""
@@ -101,32 +104,17 @@ class History:
         if self._events:
             self._events.flush()
 
-    def _report_curves(self) -> None:
-        self._progress.record_curves(self._curves.texts, self._curves.measurements)
-
-    def _cost_of(self, entry: Mapping[str, Any]) -> float | None:
-        measured = self.objective.metric in entry["metrics"] and "aside" not in entry
-        return self.as_score(entry["metrics"]).cost if measured else None
-
-    def _spread(self, entry: Mapping[str, Any], *, counts: bool = True) -> None:
-        """An entry from before the objective was declared does not count for the best."""
-        metrics = entry["metrics"]
-        self._latest = {**self._latest, **metrics}
-        self._progress.record_metrics(metrics)
-        if "aside" not in entry:
-            self._curves.add(entry["step"], scalars(metrics))
-            self.objective.note_logged(scalars(metrics))
-            self._logs += 1
-            if self._logs in self._scored_at:
-                self.wants_save = True
-        if counts and (cost := self._cost_of(entry)) is not None and cost < self._best:
-            self._best, self.wants_save = cost, True
+    def finish(self) -> None:
         if self._events:
-            self._events.write(entry["step"], scalars(metrics))
+            self._events.finish()
 
+    @property
+    def _rules(self) -> Rules:
+        return Rules(self.objective.metric, self.objective.goal, self.objective.since, self._report_at)
 
-def entries_in(lines: Iterable[str]) -> Iterator[dict[str, Any]]:
-    return (json_numbers.decoded(json.loads(line)) for line in lines)
+    def _report_curves(self) -> None:
+        curves = self._summaries.now.curves
+        self._progress.record_curves(curves.texts, curves.measurements)
 
 
 def as_number(name: object, value: Any) -> float:

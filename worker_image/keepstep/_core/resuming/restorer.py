@@ -9,9 +9,9 @@ from keepstep._core.checkpoint.codec import TensorCodec
 from keepstep._core.checkpoint.record import RunRecord, StageRecord
 from keepstep._core.errors import RefusedError
 from keepstep._core.exactness import Exactness
-from keepstep._core.reporting.history import entries_in
 from keepstep._core.reporting.notes import Notes
 from keepstep._core.reporting.objective import Objective
+from keepstep._core.reporting.summary import entries_in
 from keepstep._core.resuming.plan import Plan
 from keepstep._core.settings import Settings
 from keepstep._core.state.changes import Change, Effect, changes, listed, redefines

@@ -16,7 +16,7 @@ from keepstep._core.checkpoint.checkpointer import Checkpointer
 from keepstep._core.checkpoint.codec import Snapshot
 from keepstep._core.checkpoint.record import RunRecord
 from keepstep._core.cluster.collective import Collective
-from keepstep._core.cluster.stop_votes import HAS_TOLD_RANK
+from keepstep._core.cluster.stop_votes import WANTS_HISTORY
 from keepstep._core.reporting.notes import warn
 from keepstep._core.reporting.progress import ProgressReporter
 from keepstep._core.stages.regrouping import Regrouping
@@ -79,11 +79,14 @@ class Rescue:
 
     def vote(self) -> int:
         """To add to what this worker tells the others after the script's own code has run."""
-        return HAS_TOLD_RANK * bool(self._collective.shards and self._regrouping.has_told_rank)
+        has_told_rank = bool(self._collective.shards) and self._regrouping.has_told_rank
+        return WANTS_HISTORY * (
+            has_told_rank or (self.is_wanted and self._checkpointer.shared_history.is_due)
+        )
 
     def share_history_if_voted(self, votes: Sequence[float]) -> None:
         """So that any worker can save the next step, unless the script asks for its rank again in that."""
-        if self.is_wanted and not self._collective.loss and any(int(each) & HAS_TOLD_RANK for each in votes):
+        if self.is_wanted and not self._collective.loss and any(int(each) & WANTS_HISTORY for each in votes):
             self._take_leaders_history()
 
     @contextmanager
@@ -138,7 +141,7 @@ class Rescue:
                 self._collective.require_peers()
 
     def _take_leaders_history(self) -> None:
-        self._checkpointer.share_history()
+        self._checkpointer.shared_history.share()
         self._regrouping.note_shared_history()
 
     def _rescued(self, rewind: Callable[[], Snapshot | None], *, saves: bool) -> bool:

@@ -14,8 +14,9 @@ from keepstep._core.cluster.collective import FINISH_SECONDS
 from keepstep._core.cluster.shutdown import Shutdown
 from keepstep._core.errors import RefusedError, RestoreError, peer_lost_after
 from keepstep._core.exactness import Exactness
-from keepstep._core.reporting.history import History, as_number, entries_in
+from keepstep._core.reporting.history import History, as_number
 from keepstep._core.reporting.progress import ProgressReporter
+from keepstep._core.reporting.summary import entries_in
 from keepstep._core.resuming.parameters import Parameters
 from keepstep._core.resuming.plan import Plan
 from keepstep._core.resuming.restorer import Restorer

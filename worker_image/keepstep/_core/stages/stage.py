@@ -14,7 +14,7 @@ from keepstep._core.checkpoint.checkpointer import Checkpointer
 from keepstep._core.checkpoint.codec import Snapshot
 from keepstep._core.checkpoint.record import RunRecord, StageRecord
 from keepstep._core.cluster.shutdown import Shutdown
-from keepstep._core.cluster.stop_votes import CHECKSUM, HAS_DOUBT, HAS_TOLD_RANK, has_doubt, must_stop
+from keepstep._core.cluster.stop_votes import CHECKSUM, HAS_DOUBT, WANTS_HISTORY, has_doubt, must_stop
 from keepstep._core.data.cursor import Cursor
 from keepstep._core.data.source import DIFFERS, Batch, Key
 from keepstep._core.errors import RegroupedError, RestoreError, peer_lost_after
@@ -187,7 +187,7 @@ class Stage(Generic[B]):
                 self._exactness.agree()
         # A worker's first process votes for its followers, and so comes before them as a saver.
         each = self._backend.collective.processes
-        if self.must_stop([votes[rank - rank % each] % HAS_TOLD_RANK for rank in range(len(votes))]):
+        if self.must_stop([votes[rank - rank % each] % WANTS_HISTORY for rank in range(len(votes))]):
             self._progress.beat(Phase.SAVING)
             self.stop(self.snapshot())
 
@@ -205,7 +205,7 @@ class Stage(Generic[B]):
         if snapshot is not None and checkpointer.writes:
             if saver or backup:
                 with self._rescuing(lambda: snapshot, is_live=is_live and may_stay):
-                    checkpointer.share_history()
+                    checkpointer.shared_history.share()
             if self._rank == backup:
                 self._regrouping.mark_as_backup()
             if self._rank in (saver, backup):
@@ -256,7 +256,7 @@ class Stage(Generic[B]):
         saver, self._saver_on_notice = self._saver_on_notice, None
         if saver and checkpointer.writes:
             with self._rescuing(self.snapshot):
-                checkpointer.share_history()
+                checkpointer.shared_history.share()
         # If the stop follows in the next step, this save would only hold that one's up.
         on_notice = self._rank == saver and not self._shutdown.was_asked_to_stop()
         if on_notice or (self._rank == 0 and due):

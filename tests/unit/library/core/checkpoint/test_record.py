@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from keepstep._core.checkpoint.checkpointer import HistoryFiles
+from keepstep._core.checkpoint.history_files import HistoryFiles
 from keepstep._core.checkpoint.record import RunRecord
 from keepstep.protocol.folder import saved_checkpoints
 
