@@ -21,6 +21,8 @@ from keepstep_agent.storage.store import Store
 from keepstep_agent.storage.transfer import Progress, commit, upload
 
 EVENTS_SECONDS = 30
+# A file is sent whole, so a long run sends it more rarely.
+EVENTS_BYTES_PER_SECOND = 200_000
 
 
 class Outputs:
@@ -69,7 +71,8 @@ class Outputs:
                 except LockedError:
                     self._status.warn(f"TensorBoard's events end early, since {self._store.url} is locked.")
                 self._events[path] = version
-                self._events_due = time.monotonic() + EVENTS_SECONDS
+                pause = max(EVENTS_SECONDS, about.st_size / EVENTS_BYTES_PER_SECOND)
+                self._events_due = max(self._events_due, time.monotonic() + pause)
                 self._status.record_output(Output.TENSORBOARD, folder)
 
     def store_stacks(self) -> None:
