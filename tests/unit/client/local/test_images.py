@@ -3,11 +3,12 @@ import json
 import re
 import tarfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from keepstep_client import assets
-from keepstep_client.local import cache
+from keepstep_client.local import cache, lifecycle
 from keepstep_client.local.images import HOROVOD, JAX, MINIO, STANDARD, TORCH, WORKER
 from keepstep_client.local.native import builder
 from keepstep_client.local.native.oci import Layout
@@ -109,3 +110,16 @@ def test_pruning_keeps_shared_layers(layout):
     assert list(layout.images()) == ["new"]
     assert {"tensorflow", "new code"} <= contents
     assert "old code" not in contents
+
+
+@pytest.mark.parametrize(
+    ("asked", "more"),
+    [({}, []), ({"torch": True}, [TORCH]), ({"jax": True, "horovod": True}, [JAX, HOROVOD])],
+)
+def test_up_builds_the_other_frameworks_images_only_when_asked(asked, more, monkeypatch):
+    backend = mock.Mock(programs=(), nodes=["node"], **{"build.return_value": "sha256:0"})
+    monkeypatch.setattr(lifecycle, "_recorded", lambda: backend)
+    for name in ("cache", "clients", "installation", "programs"):
+        monkeypatch.setattr(lifecycle, name, mock.MagicMock())
+    lifecycle.up(lambda _: None, **asked)
+    assert [each.args[0] for each in backend.build.call_args_list] == [*STANDARD, *more]
