@@ -146,6 +146,10 @@ def nest(run):
         (lambda run: run.fit(compiled(), X, X, class_weight={}, sample_weight=X[:, 0]), "class_weight needs"),
         (lambda run: run.fit(compiled(), X, X, callbacks=[print]), "no callback of keras"),
         (lambda run: run.fit(compiled(), X, X, callbacks=[BackupAndRestore("x")]), "Remove BackupAndRestore"),
+        (
+            lambda run: run.steps(1, state={"net": type("Net", (), {"__module__": "torch.nn"})()}),
+            'framework="torch"',
+        ),
         (lambda run: run.steps(1, state={"seen": {"a": {1}}}), r"state\['seen'\] cannot be saved: .* set"),
         (lambda run: run.steps(1, state={}), "state must name"),
         (lambda run: run.steps(1, state={"best": 0.5}), r"state\['best'\] is a float"),

@@ -39,6 +39,7 @@ if importlib.util.find_spec("tensorboard"):
 else:
     from keepstep._backends.tensorflow.tensorboard import Events  # type: ignore[assignment]
 
+_OTHER_FRAMEWORKS = {"torch": "torch", "jaxlib": "jax", "flax": "jax"}
 _RESHUFFLED = (
     "A callback or the loop reads a shuffled dataset, which moves its shuffle on: give it one that does not "
     "shuffle."
@@ -102,7 +103,18 @@ class TensorFlowBackend(Backend[Boundary]):
         return random_operations_seeded(self._streams.next_seed)
 
     def state(self, objects: Mapping[str, Any]) -> State:
-        return State(objects, self.collective)
+        try:
+            return State(objects, self.collective)
+        except TypeError as error:
+            packages = {
+                x.__module__.split(".")[0] for each in tf.nest.flatten(objects) for x in type(each).__mro__
+            }
+            for package in packages & _OTHER_FRAMEWORKS.keys():
+                cure = f'Pass framework="{_OTHER_FRAMEWORKS[package]}" to init.'
+                raise TypeError(
+                    f"state has objects of {package}, and this run is TensorFlow's. {cure}"
+                ) from error
+            raise
 
     def boundary(self, state: TrainState) -> Boundary:
         assert isinstance(state, State)
