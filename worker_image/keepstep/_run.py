@@ -102,7 +102,7 @@ def load(
         custom_objects: As in Keras: classes and functions that are not registered, by name.
         into: A PyTorch or NNX module to fill, or a pytree of which to return a filled copy.
         name: Which entry of `state` to take from a checkpoint of PyTorch or JAX, if several have weights.
-            A part of one is named by its path, as in "train.params".
+            A part of one, or of an export, is named by its path, as in "train.params".
     """
     from keepstep import _frameworks
 

@@ -1,6 +1,7 @@
 """JAX's back end in one process, against plain JAX."""
 
 import contextlib
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
+from flax.training.early_stopping import EarlyStopping
 from flax.training.train_state import TrainState
 
 import keepstep
@@ -322,3 +324,120 @@ def test_on_a_gpu_init_must_come_before_any_operation(restart, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     with pytest.raises(RefusedError, match="before any JAX operation"):
         restart(deterministic=True)
+
+
+def descend(run, params, batch):
+    return jax.tree.map(lambda x, by: x - by / 9, params, run.value_and_grad(loss_of, params, batch)[1])
+
+
+def test_arrays_are_taken_over_only_as_the_loop_begins(restart):
+    run, state = restart(shards=2), {"params": {"w": jnp.ones(3)}}
+    bar, params = steps(run, state), state["params"]
+    with pytest.raises(RefusedError, match="an array from before the loop"):
+        descend(run, params, next(bar))
+
+
+@pytest.mark.parametrize("every", [1, 3])
+@pytest.mark.parametrize("copy", [jnp.copy, np.array])
+def test_a_loop_that_only_writes_to_its_state_fails(restart, copy, every):
+    def loop(params):
+        for step, batch in enumerate(steps(run, state := {"params": jax.tree.map(copy, params)}, 4), 1):
+            trained = descend(run, params, batch)
+            params, state["params"] = params if step % every else trained, trained
+
+    run = restart(shards=2)
+    with pytest.raises(RefusedError, match=r"an array of the shape \[3\] that it has not taken from state"):
+        loop({"w": jnp.ones(3)})
+
+
+def test_so_does_one_whose_nnx_model_is_not_in_state(restart):
+    def loop():
+        for batch in steps(run, {"opt": opt}):
+            opt.update(model, run.value_and_grad(lambda model, x: model(x).mean(), model, batch)[1])
+
+    run, model = restart(shards=2), nnx.Linear(3, 1, rngs=nnx.Rngs(0))
+    opt = nnx.Optimizer(model, optax.adam(0.1), wrt=nnx.Param)
+    with pytest.raises(RefusedError, match="Put the model itself into state"):
+        loop()
+
+
+def test_a_constant_may_be_differentiated_and_so_may_what_a_step_makes(restart):
+    run, state, constant = restart(shards=2), {"params": {"w": np.ones(3, "float32")}}, {"w": jnp.zeros(3)}
+    for step, batch in enumerate(steps(run, state, 4)):
+        if step % 2 == 0:
+            descend(run, constant, batch)
+        constant = jax.tree.map(jnp.copy, constant)
+        state["params"] = descend(run, jax.tree.map(jnp.asarray, state["params"]), batch)
+    assert run._session.stages.record.step == 4
+
+
+@pytest.mark.parametrize("replaces", [True, False])
+def test_another_static_field_is_noticed(restart, exact, replaces):
+    run = restart(deterministic=True)
+    state = {"train": TrainState.create(apply_fn=loss_of, params={"w": jnp.ones(3)}, tx=optax.sgd(1))}
+    for _ in run.steps(2, state=state):
+        state["train"] = state["train"].apply_gradients(grads={"w": jnp.ones(3)})
+        state["train"] = state["train"].replace(**{"tx": optax.sgd(2)} if replaces else {})
+    assert ("a static field in state['train']" in doubt_of(run)) == replaces
+
+
+@pytest.mark.parametrize("wrap", [lambda each: each, optax.chain])
+def test_an_injected_setting_is_restored_unless_the_script_has_edited_it(restart, exact, wrap):
+    def run_for(count, rate):
+        tx = wrap(optax.inject_hyperparams(optax.sgd)(learning_rate=rate, momentum=0.5))
+        run, state = restart(deterministic=True), {"opt": tx.init(jnp.ones(1))}
+        for step, _ in run.steps(count, state=state):
+            if step == 0:
+                state["opt"] = optax.tree_utils.tree_set(state["opt"], momentum=jnp.float32(0.25))
+        settings = optax.tree_utils.tree_get(state["opt"], "hyperparams")
+        return float(settings["learning_rate"]), float(settings["momentum"]), doubt_of(run)
+
+    assert run_for(1, 1.0) == run_for(2, 1.0) == (1, 0.25, "")
+    assert run_for(3, 2.0) == run_for(4, 2.0) == (2, 0.25, "The script was changed at step 2.")
+
+
+def test_nested_modules_early_stopping_and_a_list_over_two_stages_are_restored(restart):
+    def run_for(count):
+        run, model = restart(), nnx.Linear(1, 1, rngs=nnx.Rngs(0))
+        state = {"nets": {"model": model}, "early": EarlyStopping(patience=9), "losses": []}
+        for steps in (2, count):
+            for _ in run.steps(steps, state=state):
+                model.bias[...] += 1
+                state["losses"].append(model.bias[0])
+                state["early"] = state["early"].update(model.bias[0])
+        return list(map(float, state["losses"])), state["early"].patience_count, state["early"].best_metric
+
+    run_for(1)
+    assert run_for(3) == ([1, 2, 3, 4, 5], 4, 1)
+
+
+def test_an_abstract_module_with_random_streams_is_filled(restart, tmp_path):
+    def build():
+        return nnx.Sequential(nnx.Linear(3, 9, rngs=nnx.Rngs(0)), nnx.Dropout(0.5, rngs=nnx.Rngs(1)))
+
+    restart().export(model := build())
+    np.testing.assert_array_equal(keepstep.load(tmp_path / "model", into=nnx.eval_shape(build))(X), model(X))
+
+
+def test_of_an_export_a_name_chooses_a_part_and_nothing_else(restart, tmp_path):
+    restart().export({"params": {"w": jnp.ones(1)}, "statistics": jnp.ones(1)})
+    assert list(keepstep.load(tmp_path / "model", name="params")) == ["w"]
+    with pytest.raises(ValueError, match="is an export, and has no part 'average'"):
+        keepstep.load(tmp_path / "model", name="average")
+    with pytest.raises(FileNotFoundError, match="pass the run's own folder"):
+        keepstep.load(tmp_path / "model", best=True)
+
+
+def test_an_export_of_arrays_from_before_the_loop_says_where_the_model_is(restart):
+    run, params = restart(), {"w": jnp.ones(1)}
+    list(run.steps(1, state={"params": params}))
+    with pytest.raises(ValueError, match="Take it from state"):
+        run.export(params)
+
+
+@pytest.mark.parametrize(
+    ("length", "batch_size", "cure"), [(sys.maxsize, 2, "Leave out repeat"), (5, None, "lambda: iter")]
+)
+def test_a_dataset_that_repeats_or_batches_as_grains_do_gets_the_cure(restart, length, batch_size, cure):
+    with pytest.raises(ValueError, match=cure):
+        restart().steps(1, state={"w": jnp.ones(1)}, data=range(length), batch_size=batch_size)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -159,6 +160,11 @@ def source_of(data: Any, batch_size: int | None, collective: Collective, habits:
         )
     if not is_sized(data):
         return stream_of(data, batch_size, collective, habits)
+    if batch_size is None:
+        raise ValueError(
+            "batch_size must be a whole number for arrays and examples. If data has whole batches, pass "
+            "`lambda: iter(data)`."
+        )
     size = require_whole("batch_size", batch_size, 1 if collective.shards else collective.parts)
     if isinstance(data, (tuple, Mapping)) or nests.is_array(data):
         arrays = nests.mapped(lambda each: each if hasattr(each, "index_select") else np.asarray(each), data)
@@ -167,6 +173,8 @@ def source_of(data: Any, batch_size: int | None, collective: Collective, habits:
         length, fetch = len(data), Fetch(partial(examples_of, data, habits.collate), habits.reseed)
     if not length:
         raise ValueError("data has no examples.")
+    if length == sys.maxsize:
+        raise ValueError("data has no end. Leave out repeat(): steps goes through it as often as it needs.")
     if isinstance(data, list) and length < size and nests.is_array(data[0]):
         raise ValueError(
             f"data is a list, so it counts as {length} examples. Pass arrays in a tuple: (x, y)."

@@ -17,7 +17,7 @@ def weights_at(
     """By the names that they have within their model. `needed` are those of the model to be filled."""
     if (folder := checkpoint_at(path, codec, best=best)) is None:
         require_sound_file(file := path if path.is_file() else path / MODEL_FILE)
-        return codec.read_file(file)
+        return _part(codec.read_file(file), name, path)
     stage = len(RunRecord.read(folder).stages) - 1
     layers = Declaration.from_json(declaration_file(folder, stage).read_text()).layers.values()
     models = list(dict.fromkeys(key.partition("/")[0] for each in layers for key in each.keys))
@@ -35,6 +35,14 @@ def weights_at(
             if _named(stored, f"{wanted}.{part}").keys() == set(needed):
                 raise ValueError(f'into matches only a part of {wanted!r}: pass name="{wanted}.{part}".')
     return weights
+
+
+def _part(exported: Tensors, name: str | None, path: Path) -> Tensors:
+    if name is None:
+        return exported
+    if part := {key.removeprefix(f"{name}."): x for key, x in exported.items() if key.startswith(f"{name}.")}:
+        return part
+    raise ValueError(f"{path} is an export, and has no part {name!r}. Leave out name, or load a checkpoint.")
 
 
 def _named(stored: Tensors, name: str) -> Tensors:

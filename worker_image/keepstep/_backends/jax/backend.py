@@ -39,6 +39,7 @@ class JaxBackend(LocalBackend):
 
     def __init__(self, collective: MeshCollective) -> None:
         self.collective = collective
+        self._state: State | None = None
 
     @classmethod
     def join(cls, settings: Settings, progress: ProgressReporter, shutdown: Shutdown) -> JaxBackend:
@@ -82,10 +83,11 @@ class JaxBackend(LocalBackend):
 
     def state(self, objects: Mapping[str, Any]) -> State:
         _require_alone()
-        self._state = State(objects)
+        self._state = State(objects, self._state)
         return self._state
 
     def enter_stage(self, on_doubt: Callable[[str], None]) -> None:
+        assert self._state
         self._state.on_doubt = on_doubt
 
     def loop_boundary(self, boundary: Boundary, notes: Notes) -> JaxSteps:
@@ -108,7 +110,13 @@ class JaxBackend(LocalBackend):
         return jax.profiler.StepTraceAnnotation("train", step_num=number)
 
     def _weights_of(self, model: Any) -> Tensors:
-        if not (arrays := {key: raw(x) for key, x in trees.leaves_of(model).items() if trees.is_array(x)}):
+        leaves = trees.leaves_of(model)
+        if any(isinstance(each, jax.Array) and each.is_deleted() for each in leaves.values()):
+            raise ValueError(
+                "The model has deleted arrays, as are those from before a loop. Take it from state, as "
+                'in state["params"].'
+            )
+        if not (arrays := {key: raw(x) for key, x in leaves.items() if trees.is_array(x)}):
             raise TypeError(
                 f"model must be a pytree of arrays, or an NNX module, not a {type(model).__name__}."
             )

@@ -1,7 +1,7 @@
 """The dict of pytrees that a JAX loop assigns to, as named tensors and plain values."""
 
 import sys
-from collections.abc import Callable, Collection, Mapping, MutableMapping
+from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -16,6 +16,7 @@ from keepstep._backends.jax.codec import CODEC, is_key, raw
 from keepstep._core import randomness
 from keepstep._core.checkpoint.codec import Tensors
 from keepstep._core.errors import UnsupportedError
+from keepstep._core.state.changes import Change
 from keepstep._core.state.declaration import Declaration, Part
 from keepstep._core.state.in_place import Contents
 from keepstep._core.state.train_state import keeps_own_state
@@ -25,15 +26,19 @@ VALUES = Values(CODEC)
 
 
 class State(LocalState):
-    def __init__(self, objects: Mapping[str, Any]) -> None:
+    def __init__(self, objects: Mapping[str, Any], earlier: "State | None" = None) -> None:
         if not isinstance(objects, MutableMapping):
             raise TypeError('state must be a dict that the loop assigns to, like {"params": params}.')
         self._objects = objects
         # NumPy's arrays cannot be deleted.
         self._given_up: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self.on_doubt: Callable[[str], None] = lambda _: None
+        # A list of losses has arrays by the next stage, and may still grow.
+        self._growing: list[Any] = earlier._growing if earlier else []
         super().__init__(objects, VALUES)
-        self._take_over()
+        for key, each in self.tensors().items():
+            if not getattr(each, "is_fully_addressable", True):
+                raise UnsupportedError(f"{key} {SHARDED}")
 
     def _plain_among(self, objects: Mapping[str, Any]) -> dict[str, Any]:
         self._trees: list[str] = []
@@ -41,13 +46,14 @@ class State(LocalState):
         for name, each in objects.items():
             if keeps_own_state(each):
                 plain[name] = each
-            elif _is_tree(each):
+            elif not any(each is x for x in self._growing) and _is_tree(each):
                 self._trees.append(name)
                 plain[f"{name}/leaves"] = _OtherLeaves(
                     self._objects, name, lambda doubt: self.on_doubt(doubt)
                 )
             elif not isinstance(each, randomness.GENERATORS):
                 plain[name] = _Entry(self._objects, name)
+        self._growing = [x for name, x in objects.items() if isinstance(plain.get(name), _Entry)]
         return plain
 
     def leaves(self) -> dict[str, Any]:
@@ -86,7 +92,25 @@ class State(LocalState):
 
     def declaration(self, **weighing: Any) -> Declaration:
         parts = {key: Part("array", name=key.replace("/", "."), keys=[key]) for key in self.weights()}
-        return Declaration(jax.__version__, parts)
+        optimizers: dict[str, Part] = {}
+        for key, each in self.leaves().items():
+            owner, found, name = key.rpartition("hyperparams.")  # as `optax.inject_hyperparams` keeps them
+            if found and owner.endswith((".", "/")) and trees.is_array(each) and each.ndim == 0:
+                part = optimizers.setdefault(owner[:-1], Part("Optax"))
+                part.settings[name] = repr(each.item()) if not np.isfinite(each) else each.item()
+        return Declaration(jax.__version__, parts, optimizers)
+
+    def adapted(
+        self, tensors: Tensors, before: Declaration, now: Declaration, changes: Sequence[Change]
+    ) -> Tensors:
+        """A setting that the script has edited takes effect, though Optax keeps it in its state."""
+        own, edited = self.tensors(), {}
+        for owner, part in ((x, part) for x, part in now.optimizers.items() if x in before.optimizers):
+            for name, value in part.settings.items():
+                if before.optimizers[owner].settings.get(name, value) != value:
+                    key = f"{owner}{'.' if '/' in owner else '/'}hyperparams.{name}"
+                    edited[key] = np.asarray(value, own[key].dtype)
+        return {**tensors, **edited}
 
     def _form(self) -> Collection[str]:
         return [*self._objects, *self.leaves()]
@@ -100,15 +124,13 @@ class State(LocalState):
             own = {key.partition("/")[2]: each for key, each in leaves.items() if key.startswith(f"{name}/")}
             self._objects[name] = trees.replaced(self._objects[name], own)
 
-    def _take_over(self) -> None:
+    def take_over(self) -> None:
         """As a function that is donated them does.
 
         A restart puts new arrays into the dict. A script that went on with those from before the loop would
         then silently begin again. This way it fails at its first step, and in its first attempt.
         """
         arrays = {key: each for key, each in self.leaves().items() if trees.is_array(each)}
-        for key in (key for key, x in arrays.items() if not getattr(raw(x), "is_fully_addressable", True)):
-            raise UnsupportedError(f"{key} {SHARDED}")
         self._replace(jax.block_until_ready(_copied(arrays)))
         for each in arrays.values():
             if isinstance(each, np.ndarray):
@@ -140,7 +162,8 @@ def _is_tree(value: Any) -> bool:
     try:
         VALUES.encode(value, "", {})
     except TypeError:
-        return not leaves  # as the state of an optimizer that keeps nothing
+        # As Flax's EarlyStopping, or the state of an optimizer that keeps nothing.
+        return all(map(VALUES.is_atom, leaves))
     return False
 
 
@@ -191,10 +214,15 @@ class _OtherLeaves:
 
     def __init__(self, objects: MutableMapping[str, Any], name: str, on_doubt: Callable[[str], None]) -> None:
         self._objects, self._name, self._on_doubt = objects, name, on_doubt
-        self._attributes = _Attributes(self._layers())
+        self._attributes, self._static = _Attributes(self._layers()), trees.static_fields(objects[name])
 
     def state_dict(self) -> Any:
-        leaves = trees.leaves_of(self._objects[self._name])
+        leaves = trees.leaves_of(tree := self._objects[self._name])
+        if trees.static_fields(tree) != self._static:
+            self._on_doubt(
+                f"The loop has changed a static field in state[{self._name!r}], such as a TrainState's tx, "
+                "which a restart cannot restore. Begin another stage with it."
+            )
         return {
             "settings": self._attributes.changed(self._layers(), self._on_doubt),
             "values": {path: x for path, x in leaves.items() if not (trees.is_array(x) or callable(x))},

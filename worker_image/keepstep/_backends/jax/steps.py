@@ -13,6 +13,7 @@ from keepstep._backends.common.collective import MeshCollective
 from keepstep._backends.common.steps import Steps
 from keepstep._backends.jax import nnx
 from keepstep._backends.jax.codec import is_key, raw
+from keepstep._backends.jax.left_out import LeftOut
 from keepstep._backends.jax.state import State
 from keepstep._core.cluster.tree import TreeSum
 from keepstep._core.errors import UnsupportedError
@@ -34,11 +35,18 @@ class JaxSteps(Steps):
         self._first: dict[str, Any] = state.weights() or state.leaves()
         # The keys of the leaves that were differentiated in the first step.
         self._trained: set[str] = set()
+        self._left_out = LeftOut(state.leaves().values())
         self._objects = nnx.Objects(state, self._of_pytrees)
         # A GPU adds as NumPy does. XLA on a CPU takes the smallest numbers for zero.
         self._for_sum = (lambda each: each) if jax.default_backend() == "gpu" else np.asarray
 
     def close(self, vote: int) -> Sequence[float]:
+        if (trained := self._left_out.after_step()) is not None:
+            raise UnsupportedError(
+                f"The loop trains an array of the shape {list(trained.shape)} that it has not taken from "
+                "state, and a restart would begin that anew. Put the model itself into state, and read it "
+                "from there in each step."
+            )
         if self._steps == 2:
             if self._first and not self._has_assigned(self._first):
                 raise UnsupportedError(f"Two steps have changed no weight in state. {_READ_FROM_STATE}")
@@ -56,6 +64,7 @@ class JaxSteps(Steps):
         self, loss_of: Callable[..., Any], variables: Any, batch: Any, more: Sequence[Any], has_aux: bool
     ) -> tuple[Any, Any]:
         self._require_from_state(variables, more)
+        self._left_out.note(variables)
         is_jitted = isinstance(loss_of, jax.stages.Wrapped)
         compute = _compiled(loss_of, has_aux) if is_jitted else partial(_of_shard, loss_of, has_aux)
         tree, forms = TreeSum(self._collective.parts, in_place=True), set()

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from dataclasses import is_dataclass
 from typing import Any
 
 import jax
@@ -52,10 +53,19 @@ def weights_of(tree: Any) -> dict[str, Any]:
 def replaced(tree: Any, leaves: Mapping[str, Any]) -> Any:
     """The tree with these in place of the leaves of the same names."""
     new = jax.tree.map_with_path(lambda path, leaf: leaves.get(_name(path, tree), leaf), _pure(tree))
-    if not is_mutable(tree):
-        return new
-    sys.modules["flax.nnx"].update(tree, new)
-    return tree
+    return (
+        _refilled(tree, new) if is_mutable(tree) else jax.tree.map(_refilled, tree, new, is_leaf=is_mutable)
+    )
+
+
+def static_fields(tree: Any) -> list[Any]:
+    """Of its dataclasses: what is no leaf, and so in no checkpoint."""
+    found, nodes = [], [jax.tree.structure(tree, is_mutable)]
+    for node in nodes:
+        if (data := node.node_data()) and is_dataclass(data[0]):
+            found.append(data)
+        nodes += node.children()
+    return found
 
 
 def like(leaf: Any, stored: Any) -> Any:
@@ -66,6 +76,13 @@ def like(leaf: Any, stored: Any) -> Any:
     if is_key(leaf):
         array = jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
     return jax.device_put(array, leaf.sharding) if getattr(raw(leaf), "committed", False) else array
+
+
+def _refilled(own: Any, new: Any) -> Any:
+    if not is_mutable(own):
+        return new
+    sys.modules["flax.nnx"].update(own, _pure(new))
+    return own
 
 
 def _pure(tree: Any) -> Any:

@@ -91,6 +91,7 @@ class Loop:
             yield from self._stage(state, plan)
 
     def _stage(self, state: TrainState, plan: Plan) -> Iterator[tuple[int, Any]]:
+        state.take_over()
         declared = plan.declaration(state)
         if self._stages.regrouping.is_newcomer:
             yield from self._warm_up(state, plan)

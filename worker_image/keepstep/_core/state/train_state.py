@@ -57,6 +57,9 @@ class TrainState(ABC):
     def learned(self) -> dict[str, str]:
         """The labels of those that must be finite. Others, like an attention mask, may not be on purpose."""
 
+    def take_over(self) -> None:  # noqa: B027
+        """As the loop begins, and so after all that the script does between its call and its first step."""
+
     def frozen(self) -> Collection[str]:
         """The keys of weights that the script does not train, where the framework tells."""
         return ()

@@ -18,7 +18,8 @@ def checkpoint_at(path: Path, codec: TensorCodec, *, best: bool) -> Path | None:
     """The path itself if it is one, else one of the run in that folder."""
     if best:
         if (found := best_checkpoint(path, codec)) is None:
-            raise FileNotFoundError(f"{path} holds no checkpoint with a score: the run needs an objective.")
+            cure = "the run needs an objective" if checkpoints(path) else "pass the run's own folder"
+            raise FileNotFoundError(f"{path} holds no checkpoint with a score: {cure}.")
         return found
     if any(path.glob("stage-[0-9]*.*")):
         require_sound(path, codec)
