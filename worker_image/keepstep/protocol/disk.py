@@ -1,4 +1,4 @@
-"""Lets a pod's records be written when its volume is full, in blocks that were set aside for them."""
+"""Writing to a pod's volume. When that is full, its records go into blocks that were set aside for them."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import errno
 import os
 from pathlib import Path
+from typing import BinaryIO
 
 from keepstep.protocol.names import POD_VOLUME
 
@@ -16,6 +17,12 @@ FULL = (
 # A file system refuses writes a little before its last block.
 SCANT_BYTES = 64 * 1024
 RESERVE_BYTES = 16 * 1024
+# Larger writes take large blocks of free memory, which a virtual machine may first have to get from its host.
+WRITE_BYTES = 32 * 1024
+
+
+def write_in_parts(output: BinaryIO, content: bytes | memoryview) -> None:
+    output.writelines(content[at : at + WRITE_BYTES] for at in range(0, len(content), WRITE_BYTES))
 
 
 def is_full(folder: Path, needed: int = 0) -> bool:

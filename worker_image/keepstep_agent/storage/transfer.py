@@ -10,15 +10,13 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from keepstep.protocol.checkpoint_id import CheckpointId
+from keepstep.protocol.disk import write_in_parts
 from keepstep.protocol.folder import MANIFEST, SCORE, resumable
 from keepstep_agent.storage.errors import LockedError, MissingError, StoreError, UnsoundError
 from keepstep_agent.storage.files import list_files, open_file
 from keepstep_agent.storage.manifest import MIRROR, File, Manifest
 from keepstep_agent.storage.scores import read_score
 from keepstep_agent.storage.store import CHUNK_BYTES, Store
-
-# Larger writes take large blocks of free memory, which a virtual machine may first have to get from its host.
-WRITE_BYTES = 32 << 10
 
 # Is told of each chunk's bytes.
 Progress = Callable[[int], None]
@@ -134,7 +132,7 @@ def restore(
 
 def write(output: BinaryIO, chunks: Iterable[bytes]) -> None:
     for chunk in chunks:
-        output.writelines(chunk[at : at + WRITE_BYTES] for at in range(0, len(chunk), WRITE_BYTES))
+        write_in_parts(output, chunk)
 
 
 def verify(store: Store, folder: str, manifest: Manifest, progress: Progress = lambda _: None) -> None:

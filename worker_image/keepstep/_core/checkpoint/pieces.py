@@ -8,10 +8,12 @@ trace. What the script has frozen only decides which tensors go together.
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from io import FileIO
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -81,23 +83,21 @@ class Pieces:
     def plan(self, snapshot: Snapshot) -> Plan:
         pieces = list(_cut(snapshot, self._codec))
         kept = [each for each in pieces if each in self._kept]
-        with ThreadPoolExecutor(THREADS, "keepstep-compare") as pool:
-            # No thread can start once the script has ended, which is when the state at a `break` is saved.
-            apply = pool.map if threading.main_thread().is_alive() else map
-            verdicts = apply(lambda each: self._is_unchanged(each, snapshot.tensors), kept)
-            unchanged = {each for each, verdict in zip(kept, verdicts, strict=True) if verdict}
-        return Plan(pieces, unchanged)
+        verdicts = _side_by_side([partial(self._is_unchanged, each, snapshot.tensors) for each in kept])
+        return Plan(pieces, set(compress(kept, verdicts)))
 
     def write(self, folder: Path, stage: int, plan: Plan, changed: Tensors) -> None:
         for stale in self._kept.keys() - plan.unchanged:
             for file in self._kept.pop(stale).files:
                 file.unlink(missing_ok=True)
         prefixes, rest = [folder / f"piece-{number}" for number in range(len(plan.pieces))], dict(changed)
+        writes = []
         for piece, prefix in zip(plan.pieces, prefixes, strict=True):
             if piece in plan.unchanged:
                 self._link(piece, prefix)
             else:
-                self._write(piece, prefix, {key: rest.pop(key) for key in piece.keys})
+                writes.append(partial(self._write, piece, prefix, {key: rest.pop(key) for key in piece.keys}))
+        _side_by_side(writes)
         self._codec.write(folder, stage, rest, prefixes)
 
     def _link(self, piece: Piece, prefix: Path) -> None:
@@ -125,6 +125,15 @@ class Pieces:
                 return all(_holds(file, kept.offsets[key], self._codec.raw(tensors[key])) for key in keys)
         except OSError:
             return False
+
+
+def _side_by_side(calls: Sequence[Callable[[], Any]]) -> list[Any]:
+    """Only while training waits. Beside it they would take more of its cores."""
+    # No thread can start once the script has ended, which is when the state at a `break` is saved.
+    if threading.current_thread() is not threading.main_thread() or not threading.main_thread().is_alive():
+        return [each() for each in calls]
+    with ThreadPoolExecutor(THREADS, "keepstep-pieces") as pool:
+        return list(pool.map(lambda each: each(), calls))
 
 
 def _cut(snapshot: Snapshot, codec: TensorCodec) -> Iterator[Piece]:

@@ -69,7 +69,7 @@ class Group(Protocol):
         """Blocks until every member has come, or until `meanwhile` raises."""
 
     def broadcast(self, array: Any) -> Any:
-        """The leader's. The others pass one of the same shape."""
+        """The leader's. The others pass one of the same shape, which is filled."""
 
 
 class Collective(ABC):
