@@ -12,13 +12,14 @@ from bench.page.cases import PAGE_CURVES, PAGE_JOBS
 from bench.pytorch.losses import TORCH_KILLS, TORCH_LOSS
 from bench.pytorch.speed import TORCH_CNN, TORCH_MLP
 from bench.recovery.cases import EVICTION, GOODPUT_UNDER_EVICTIONS, KILL, LARGE_STATE, NO_SPARE
-from bench.recovery.real_models import REAL_MODELS
+from bench.recovery.real_models import LONG_RUN, REAL_MODELS
 from bench.sweeps.cases import SWEEP
 
 CASES: dict[str, Case] = {
     case.name: case
     for case in (
         *REAL_MODELS,
+        LONG_RUN,
         EVICTION,
         NO_SPARE,
         KILL,

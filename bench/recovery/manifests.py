@@ -40,6 +40,8 @@ class Workload:
     model: str = ""
     # With XLA or `torch.compile`.
     compiles: bool = False
+    # A real model in PyTorch logs so many entries in its second step, as if it had trained for long.
+    logged: int = 0
 
 
 def scripts() -> Json:
@@ -106,6 +108,7 @@ def _worker(name: str, workload: Workload, node: str, script: str, **variables: 
         "KILL": workload.kill,
         "MODEL": workload.model,
         "COMPILES": "true" * workload.compiles,
+        "LOGGED": str(workload.logged),
         "TRIAL_FOLDER": f"{SHARED}/{name}",
     }
     container = {

@@ -14,7 +14,7 @@ from bench.recovery.scripts.shapes import RESNET, TRANSFORMER
 from bench.recovery.timeline import Step
 from bench.recovery.trials import STOCK, Cluster, Trial, local_cluster, started
 
-UNSHARDED = "no-shards"
+UNSHARDED, NEW = "no-shards", "a new run"
 EVICTION, KILL, JOIN, STEP = "eviction, s", "kill, s", "join, s", "a step, s"
 STEPS = 6
 
@@ -102,6 +102,17 @@ def _case(name: str, title: str, model: str, *, in_torch: bool = False, compiles
     return Case(name, title, partial(_sides, workload), _TARGETS, runs=2)
 
 
+@contextmanager
+def _long_and_new(setting: Setting) -> Iterator[Sides]:
+    new, runs = Workload(model=TRANSFORMER, in_torch=True), {OURS: count(), NEW: count()}
+    workloads = {OURS: replace(new, logged=6000 if setting.tiny else 1_000_000), NEW: new}
+    with local_cluster(torch=True) as cluster:
+        yield {x: partial(lambda side: _elastic(workloads[side], cluster, next(runs[side])), x) for x in runs}
+
+
+LONG_RUN = Case(
+    "long-run", "A small GPT-2 after a million logs", _long_and_new, [Target(REDONE, "at most", 0)], runs=2
+)
 REAL_MODELS = (
     _case("resnet", "ResNet-50 in Keras", RESNET),
     _case("transformer", "A small transformer in Keras", TRANSFORMER),

@@ -34,7 +34,7 @@ def test_steps_redone(cluster, tmp_path, case, side, most):
         assert sides[side]()[cases.REDONE] <= most
 
 
-@pytest.mark.parametrize("name", ["resnet", "torch-resnet"])
+@pytest.mark.parametrize("name", ["resnet", "torch-resnet", "long-run"])
 def test_a_real_model_is_paused_three_times_and_redoes_no_step(cluster, tmp_path, name):
     with CASES[name].prepare(Setting(tmp_path, tiny=True)) as sides:
         figures = sides[OURS]()
