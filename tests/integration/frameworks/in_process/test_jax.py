@@ -1,6 +1,7 @@
 """JAX's back end in one process, against plain JAX."""
 
 import contextlib
+import shutil
 import sys
 
 import jax
@@ -403,7 +404,7 @@ def test_nested_modules_early_stopping_and_a_list_over_two_stages_are_restored(r
         for steps in (2, count):
             for _ in run.steps(steps, state=state):
                 model.bias[...] += 1
-                state["losses"].append(model.bias[0])
+                state["losses"] = [*state["losses"], model.bias[0]]
                 state["early"] = state["early"].update(model.bias[0])
         return list(map(float, state["losses"])), state["early"].patience_count, state["early"].best_metric
 
@@ -441,3 +442,35 @@ def test_an_export_of_arrays_from_before_the_loop_says_where_the_model_is(restar
 def test_a_dataset_that_repeats_or_batches_as_grains_do_gets_the_cure(restart, length, batch_size, cure):
     with pytest.raises(ValueError, match=cure):
         restart().steps(1, state={"w": jnp.ones(1)}, data=range(length), batch_size=batch_size)
+
+
+class Keeper(dict):
+    def state_dict(self):
+        return np.asarray(self["params"]["w"])
+
+    def load_state_dict(self, stored):
+        self["params"] = {"w": jnp.asarray(stored)}
+
+
+@pytest.mark.parametrize("holder", [dict, lambda: Keeper(params={"w": jnp.ones(3)})])
+def test_weights_may_lie_in_a_plain_dict_or_in_an_object_that_stores_them(restart, tmp_path, holder):
+    def run_for(count):
+        run, state = restart(shards=2), {"holder": holder()}
+        for batch in steps(run, state, count):
+            own = state["holder"]
+            own["params"] = descend(run, own.get("params") or {"w": jnp.ones(3)}, batch)
+        return state["holder"]["params"]["w"].tolist()
+
+    calm = run_for(5)
+    shutil.rmtree(tmp_path)
+    run_for(2)
+    assert run_for(5) == calm
+
+
+def test_a_weight_is_no_setting_whatever_its_name(restart):
+    for count, first in ((1, 1.0), (2, 5.0)):
+        for _ in restart().steps(
+            count, state=(state := {"hyperparams": {"hyperparams": {"x": jnp.array(first)}}})
+        ):
+            state["hyperparams"] = jax.tree.map(lambda each: each + 1, state["hyperparams"])
+    assert jax.tree.leaves(state) == [3]

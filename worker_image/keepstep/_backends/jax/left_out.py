@@ -14,11 +14,11 @@ class LeftOut:
     What the step itself has made, such as a cast, is not among them. A constant is never replaced.
     """
 
-    def __init__(self, in_state: Iterable[Any]) -> None:
-        own = set(map(id, in_state))
-        self._older = WeakValueDictionary(
-            {id(each): each for each in jax.live_arrays() if id(each) not in own}
-        )
+    def __init__(self, in_state: Iterable[Any] | None) -> None:
+        """With None there is no telling, and it notices nothing."""
+        alive = jax.live_arrays()
+        own = set(map(id, alive if in_state is None else in_state))
+        self._older = WeakValueDictionary({id(each): each for each in alive if id(each) not in own})
         # Each with the structure of its tree, and its place in that.
         self._watched: list[tuple[Any, int, Any]] = []
         # What the open step has differentiated.

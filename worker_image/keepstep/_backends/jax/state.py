@@ -34,7 +34,7 @@ class State(LocalState):
         self._given_up: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self.on_doubt: Callable[[str], None] = lambda _: None
         # A list of losses has arrays by the next stage, and may still grow.
-        self._growing: list[Any] = earlier._growing if earlier else []
+        self._growing: set[str] = earlier._growing if earlier else set()
         super().__init__(objects, VALUES)
         for key, each in self.tensors().items():
             if not getattr(each, "is_fully_addressable", True):
@@ -46,14 +46,14 @@ class State(LocalState):
         for name, each in objects.items():
             if keeps_own_state(each):
                 plain[name] = each
-            elif not any(each is x for x in self._growing) and _is_tree(each):
+            elif _is_tree(each, has_grown=name in self._growing):
                 self._trees.append(name)
                 plain[f"{name}/leaves"] = _OtherLeaves(
                     self._objects, name, lambda doubt: self.on_doubt(doubt)
                 )
             elif not isinstance(each, randomness.GENERATORS):
                 plain[name] = _Entry(self._objects, name)
-        self._growing = [x for name, x in objects.items() if isinstance(plain.get(name), _Entry)]
+        self._growing = {name for name, x in objects.items() if name in plain and type(x) in (list, dict)}
         return plain
 
     def leaves(self) -> dict[str, Any]:
@@ -62,6 +62,17 @@ class State(LocalState):
             for x in self._trees
             for path, leaf in trees.leaves_of(self._objects[x]).items()
         }
+
+    def held(self) -> list[Any] | None:
+        """All its leaves, also those of plain values. None if an object stores arrays in its own way."""
+        arrays: dict[str, Any] = {}
+        self.plain_values(arrays)
+        if any(keeps_own_state(self._objects.get(key.partition("/")[0])) for key in arrays):
+            return None
+        return [
+            *self.leaves().values(),
+            *jax.tree.leaves([x for name, x in self._objects.items() if name not in self._trees]),
+        ]
 
     def tensors(self) -> dict[str, Any]:
         return {key: raw(each) for key, each in self.leaves().items() if trees.is_array(each)}
@@ -93,7 +104,7 @@ class State(LocalState):
     def declaration(self, **weighing: Any) -> Declaration:
         parts = {key: Part("array", name=key.replace("/", "."), keys=[key]) for key in self.weights()}
         optimizers: dict[str, Part] = {}
-        for key, each in self.leaves().items():
+        for key, each in ((key, x) for key, x in self.leaves().items() if key not in parts):
             owner, found, name = key.rpartition("hyperparams.")  # as `optax.inject_hyperparams` keeps them
             if found and owner.endswith((".", "/")) and trees.is_array(each) and each.ndim == 0:
                 part = optimizers.setdefault(owner[:-1], Part("Optax"))
@@ -154,16 +165,17 @@ def _copied(arrays: Mapping[str, Any]) -> Any:
     return {key: copy(each) for key, each in arrays.items()}
 
 
-def _is_tree(value: Any) -> bool:
+def _is_tree(value: Any, *, has_grown: bool) -> bool:
     """Anything else is a plain value, which may also grow or shrink."""
     leaves = jax.tree.leaves(value)
-    if trees.is_mutable(value) or any(map(trees.is_array, leaves)):
+    has_arrays = trees.is_mutable(value) or any(map(trees.is_array, leaves))
+    if has_arrays and not (has_grown and type(value) in (list, dict)):
         return True
     try:
         VALUES.encode(value, "", {})
     except TypeError:
         # As Flax's EarlyStopping, or the state of an optimizer that keeps nothing.
-        return all(map(VALUES.is_atom, leaves))
+        return has_arrays or all(map(VALUES.is_atom, leaves))
     return False
 
 

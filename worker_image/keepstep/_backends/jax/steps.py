@@ -35,7 +35,7 @@ class JaxSteps(Steps):
         self._first: dict[str, Any] = state.weights() or state.leaves()
         # The keys of the leaves that were differentiated in the first step.
         self._trained: set[str] = set()
-        self._left_out = LeftOut(state.leaves().values())
+        self._left_out = LeftOut(state.held())
         self._objects = nnx.Objects(state, self._of_pytrees)
         # A GPU adds as NumPy does. XLA on a CPU takes the smallest numbers for zero.
         self._for_sum = (lambda each: each) if jax.default_backend() == "gpu" else np.asarray
