@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
@@ -12,6 +14,11 @@ from keepstep._backends.tensorflow.tensorboard import Events as TensorFlows
 from keepstep._core.reporting.events import EVENTS
 
 LONG = tensorboard.LEAST_FOR_A_PROCESS
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "tensorboard"
 
 
 def begun(folder, steps, kind=tensorboard.Events):
@@ -28,28 +35,48 @@ def require_curve(folder, steps):
 
 
 @pytest.mark.parametrize("kind", [tensorboard.Events, TensorFlows])
-def test_a_new_file_has_the_history_and_nothing_of_the_last(kind, tmp_path):
+def test_a_new_file_has_the_history_and_nothing_of_the_last(kind, folder):
     for steps in (5, 3):
-        begun(tmp_path, steps, kind).finish()
-    require_curve(tmp_path, 3)
+        begun(folder, steps, kind).finish()
+    require_curve(folder, 3)
 
 
-def test_a_long_history_is_written_by_another_process(tmp_path, monkeypatch):
+def test_a_long_history_is_written_by_another_process(folder, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("keepstep._core.reporting.events.entries_in", pytest.fail)
-        begun(tmp_path, LONG).finish()
-    require_curve(tmp_path, LONG)
+        begun(folder, LONG).finish()
+    require_curve(folder, LONG)
 
 
-def test_nothing_is_lost_with_that_process(tmp_path):
-    events = begun(tmp_path, LONG)
-    os.kill(events._process.pid, signal.SIGKILL)
+def test_nothing_is_lost_with_that_process(folder):
+    events = begun(folder, LONG)
+    os.kill(events._earlier.process.pid, signal.SIGKILL)
     events.finish()
-    require_curve(tmp_path, LONG)
+    require_curve(folder, LONG)
 
 
-def test_it_ends_with_its_attempt(tmp_path):
-    (earlier := begun(tmp_path, LONG)).abandon()
-    begun(tmp_path, 3).finish()
-    assert earlier._process.returncode is not None
-    require_curve(tmp_path, 3)
+def test_it_ends_with_its_attempt(folder):
+    (earlier := begun(folder, LONG)).abandon()
+    begun(folder, 3).finish()
+    assert earlier._earlier.process.returncode is not None
+    require_curve(folder, 3)
+
+
+def test_an_attempt_that_ends_before_that_process_leaves_the_last_ones_curve(folder):
+    begun(folder, LONG).finish()
+    begun(folder, LONG + 1).abandon()
+    require_curve(folder, LONG)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["tensorflow", "common"])
+def test_a_folder_of_logs_is_not_taken_for_the_package(backend, folder):
+    folder.mkdir()
+    code = f"""
+import importlib.machinery as machinery, sys
+find = machinery.PathFinder.find_spec
+machinery.PathFinder.find_spec = lambda x, path=None, _=None: find(x, ["."] if x == "tensorboard" else path)
+import keepstep._backends.{backend}.backend
+assert "keepstep._backends.common.tensorboard" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=folder.parent, check=True)

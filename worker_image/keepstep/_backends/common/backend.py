@@ -30,8 +30,8 @@ from keepstep.protocol import names
 from keepstep.protocol.gpus import Driver, Grant
 from keepstep.protocol.records import Refusal
 
-# Before `init`, where a process that is started ahead of its attempt waits.
-if _HAS_TENSORBOARD := bool(importlib.util.find_spec("tensorboard")):
+# Before `init`, where a process that is started ahead of its attempt waits. A folder of logs has no origin.
+if _HAS_TENSORBOARD := bool((_spec := importlib.util.find_spec("tensorboard")) and _spec.origin):
     from keepstep._backends.common.tensorboard import Events
 
 

@@ -6,8 +6,10 @@ while training goes on. A thread would have to share the interpreter with the st
 
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -22,6 +24,7 @@ from keepstep._core.reporting.events import EVENTS, EventWriter
 
 # Fewer take less time than a process's start.
 LEAST_FOR_A_PROCESS = 5000
+LINES_AT_ONCE = 2000
 
 
 class _Records(EventWriter):
@@ -39,83 +42,86 @@ class _Records(EventWriter):
         self.file.flush()
 
 
+class _Earlier:
+    """The process that writes the history's entries, into a file without a name."""
+
+    def __init__(self, history: Sequence[str], folder: Path) -> None:
+        self.history, self.file = list(history), tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", __name__, str(self.file.fileno()), str(len(history))],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[self.file.fileno()],
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            start_new_session=True,  # a pod's notice is not meant for it
+        )
+        threading.Thread(target=self._feed, name="keepstep-events", daemon=True).start()
+
+    def _feed(self) -> None:
+        assert self.process.stdin
+        with contextlib.suppress(BrokenPipeError), self.process.stdin as pipe:
+            for start in range(0, len(self.history), LINES_AT_ONCE):
+                pipe.write("\n".join([*self.history[start : start + LINES_AT_ONCE], ""]).encode())
+
+
 class Events(EventWriter):
     def __init__(self, folder: Path) -> None:
         self._path = folder / EVENTS
-        self._path.unlink(missing_ok=True)
         self._records: _Records | None = None
-        # While that process writes the earlier entries, later ones wait.
-        self._process: subprocess.Popen[bytes] | None = None
-        self._earlier: Sequence[str] = ()
+        # Meanwhile later entries wait, and the last attempt's file stays, in case this one ends soon.
+        self._earlier: _Earlier | None = None
         self._later: list[tuple[int, Mapping[str, float]]] = []
 
     def begin_with(self, history: Sequence[str]) -> None:
         if len(history) < LEAST_FOR_A_PROCESS:
+            self._path.unlink(missing_ok=True)
             self.write_lines(history)
-            return
-        (records := self._opened()).flush()
-        self._earlier, descriptor = list(history), records.file.fileno()
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", __name__, str(descriptor), str(len(history))],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            pass_fds=[descriptor],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-            start_new_session=True,  # a pod's notice is not meant for it
-        )
-        feeding = self._process.stdin, self._earlier
-        threading.Thread(target=_feed, args=feeding, name="keepstep-events", daemon=True).start()
+        else:
+            self._earlier = _Earlier(history, self._path.parents[1])
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
-        if self._process:
+        if self._earlier:
             self._later.append((step, values))
         else:
             self._opened().write(step, values)
 
     def flush(self) -> None:
-        if self._process and (code := self._process.poll()) is not None:
-            earlier, later, self._process, self._earlier, self._later = (
-                self._earlier,
-                self._later,
-                None,
-                (),
-                [],
-            )
-            if code:  # it was killed, perhaps in the middle of a record
-                self._records = None
-                self._path.unlink(missing_ok=True)
-                self.write_lines(earlier)
-            for each in later:
+        if (earlier := self._earlier) and (code := earlier.process.poll()) is not None:
+            self._earlier = None
+            with earlier.file as written:
+                if code:  # it was killed
+                    self.write_lines(earlier.history)
+                else:
+                    written.seek(0)
+                    shutil.copyfileobj(written, self._opened().file)
+            for each in self._later:
                 self.write(*each)
+            self._later.clear()
         if self._records:
             self._records.flush()
 
     def finish(self) -> None:
-        if self._process:
-            self._process.wait()
+        if self._earlier:
+            self._earlier.process.wait()
         self.flush()
 
     def abandon(self) -> None:
-        if self._process:
-            self._process.kill()
-            self._process.wait()
+        if self._earlier:
+            self._earlier.process.kill()
+            self._earlier.process.wait()
+            self._earlier.file.close()
 
     def _opened(self) -> _Records:
         if self._records is None:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._records = _Records(self._path.open("ab"))
+            self._path.unlink(missing_ok=True)
+            self._records = _Records(self._path.open("wb"))
             self._records.write_event(file_version="brain.Event:2")
         return self._records
 
 
-def _feed(pipe: IO[bytes], lines: Sequence[str], at_once: int = 2000) -> None:
-    with contextlib.suppress(BrokenPipeError), pipe:
-        for start in range(0, len(lines), at_once):
-            pipe.write("\n".join([*lines[start : start + at_once], ""]).encode())
-
-
 if __name__ == "__main__":
-    with open(int(sys.argv[1]), "ab") as output:
+    with open(int(sys.argv[1]), "wb") as output:
         # It counts them, since a fork of the script may keep the pipe open.
         _Records(output).write_lines(islice(sys.stdin, int(sys.argv[2])))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -34,9 +33,9 @@ from keepstep._core.reporting.progress import ProgressReporter
 from keepstep._core.settings import Settings
 from keepstep._core.state.train_state import TrainState
 
-if importlib.util.find_spec("tensorboard"):
+try:
     from keepstep._backends.common.tensorboard import Events
-else:
+except Exception:  # it is missing, or does not suit this TensorFlow's protobuf
     from keepstep._backends.tensorflow.tensorboard import Events  # type: ignore[assignment]
 
 _OTHER_FRAMEWORKS = {"torch": "torch", "jaxlib": "jax", "flax": "jax"}
