@@ -1,14 +1,11 @@
 """The commonest slip in a ported script, which one device lets pass."""
 
-from contextlib import nullcontext
-
 import keras
 import numpy as np
 
 import keepstep
 
 run = keepstep.init(seed=0)
-with nullcontext() if run.parameters["outside"] == "model" else run.strategy.scope():
-    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
 model.compile("adam", "mse")
 run.fit(model, np.ones((8, 1)), np.ones((8, 1)), batch_size=4)

@@ -47,9 +47,13 @@ def prepare(
         raise ValueError("With parameter servers the model must be of Keras 3, not of tf_keras.")
     # A model with a step of its own may have no `call`, or take other data than (x, y).
     if not (overrides(model, "train_step") and has_weights(model)):
-        State({"model": model}, collective)  # it refuses what was made outside the scope, and says which
-        with collective.strategy.scope():
-            dialect.build_for(model, _argument(tf.nest.map_structure(as_tensor, source.sample())))
+        try:
+            with collective.strategy.scope():
+                dialect.build_for(model, _argument(tf.nest.map_structure(as_tensor, source.sample())))
+        except RuntimeError as error:
+            if "Mixing different tf.distribute.Strategy" not in str(error):
+                raise
+            raise ValueError("Build and compile the model inside `with run.strategy.scope():`.") from error
     if training:
         rehearse(model, source.spec(), collective, training=True)
 

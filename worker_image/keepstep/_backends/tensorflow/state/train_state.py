@@ -206,8 +206,7 @@ class State(TrainState):
             one_copy_will_do = id(variable) in adapted or (is_untrained and collective.devices == 1)
             if (collective.coordinator or not one_copy_will_do) and not _in_scope(variable, collective):
                 raise ValueError(
-                    f"{label(key, variable)} must be created inside `with run.strategy.scope():`. "
-                    "Build and compile a model there."
+                    f"{label(key, variable)} must be created inside `with run.strategy.scope():`."
                 )
 
     def _assign(self, variables: Mapping[str, Any], tensors: Mapping[str, Any]) -> None:
