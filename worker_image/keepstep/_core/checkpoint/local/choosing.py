@@ -18,7 +18,7 @@ def checkpoint_at(path: Path, codec: TensorCodec, *, best: bool) -> Path | None:
     """The path itself if it is one, else one of the run in that folder."""
     if best:
         if (found := best_checkpoint(path, codec)) is None:
-            cure = "the run needs an objective" if checkpoints(path) else "pass the run's own folder"
+            cure = "pass the run's own folder, and give the run an objective"
             raise FileNotFoundError(f"{path} holds no checkpoint with a score: {cure}.")
         return found
     if any(path.glob("stage-[0-9]*.*")):
