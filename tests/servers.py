@@ -12,9 +12,13 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+
 from bench.servers import free_ports, serving
 from keepstep_client.local import cache, programs
 from keepstep_client.local.commands import run
+from keepstep_client.local.native import credentials
 from keepstep_client.local.native.api_server import LOOPBACK
 from keepstep_client.local.native.credentials import Authority
 
@@ -87,6 +91,17 @@ def install_azurite() -> Path:
     return cache.filled_once(cache.root() / "programs" / name, fill) / "node_modules/.bin/azurite-blob"
 
 
+def _self_signed(folder: Path) -> credentials.Identity:
+    """Azurite reads the source of a copy from itself, and then trusts nothing but its own certificate."""
+    key, name = credentials._new_key(), credentials._subject("azurite")
+    hosts = x509.SubjectAlternativeName([credentials._host(LOOPBACK)])
+    certificate = credentials._draft(name, name, key).add_extension(hosts, False).sign(key, hashes.SHA256())
+    return credentials.Identity(
+        credentials._write_certificate(folder / "azurite.crt", certificate),
+        credentials._write_key(folder / "azurite.key", key),
+    )
+
+
 @contextmanager
 def azurite_server(folder: Path) -> Iterator[Azurite]:
     """With TLS, without which it takes no tokens. It checks a token's claims, but no signature."""
@@ -96,7 +111,9 @@ def azurite_server(folder: Path) -> Iterator[Azurite]:
         Authority.create(folder / "authority"),
     )
     server = Azurite(f"https://{LOOPBACK}:{port}", "keepstep", key, authority)
-    identity = authority.issue("azurite", hosts=[LOOPBACK])
+    identity = _self_signed(folder)
+    with authority.certificate.open("a") as trusted:
+        trusted.write(identity.certificate.read_text())
     command = [
         *("node", str(install_azurite()), f"--blobHost={LOOPBACK}", f"--blobPort={port}", "--oauth=basic"),
         *(f"--cert={identity.certificate}", f"--key={identity.key}"),

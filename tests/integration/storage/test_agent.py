@@ -36,6 +36,22 @@ def test_a_job_warm_starts_from_s3_prunes_and_resumes(new_pod, place, run, in_mi
 
 
 @in_buckets("gcs")
+def test_a_long_history_is_sent_once_for_each_of_its_two_copies(new_pod, place, gate, run):
+    code = """
+announce("Exited")
+for step in range(1, 6):
+    (draft := folder.outbox / ".draft").mkdir()
+    (draft / "history.jsonl").write_text("a" * 10_000_000 + "b" * step)
+    draft.rename(folder.outbox / str(step))
+    while (folder.outbox / str(step)).exists(): pause()
+"""
+    pod = new_pod(replace(place, endpoint=gate.endpoint), env={"KEEPSTEP_KEEP_LAST": "2"})
+    history = pod.launch_code(code).ended()[1].outputs["history"]
+    assert (run.steps(), sum(gate.received) // 10_000_000) == ([4, 5], 2)
+    assert run.store.read(history) == b"a" * 10_000_000 + b"bbbbb"
+
+
+@in_buckets("gcs")
 def test_events_that_cannot_be_replaced_do_not_hold_the_job_back(new_pod, place, gate):
     write = "(folder.tensorboard / 'events').write_text"
     code = f"folder.tensorboard.mkdir(exist_ok=True); {write}('one'); wait_for('go'); {write}('one, two')"

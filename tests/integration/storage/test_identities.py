@@ -4,6 +4,7 @@ A pod gets the variables that the operator and the cloud's webhook would give it
 """
 
 import base64
+import io
 import json
 import os
 import ssl
@@ -14,6 +15,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl
 
 import pytest
+import requests
+from azure.storage.blob import BlobClient
 from minio.credentials import AssumeRoleProvider
 
 from keepstep_agent.storage import open_store
@@ -268,6 +271,19 @@ def test_azures_workload_identity_is_traded_once(on_aks, tmp_path):
     run = Run(location, tmp_path)
     run.commit(1, 10, large=bytes(9 << 20))
     assert (run.resume(1), len(entra.served)) == ("1:10", 1)
+
+
+def test_azure_is_given_the_token_to_read_the_source_of_a_copy_with(on_aks, monkeypatch):
+    store, asked = open_store(on_aks[1]), []
+    store.upload("start", io.BytesIO(b"abc"), 3)
+    # Azurite takes only a signature for that.
+    monkeypatch.setattr(BlobClient, "stage_block_from_url", lambda _, __, **given: asked.append(given))
+    with pytest.raises(StoreError):
+        store.append("longer", store.find("start"), io.BytesIO(b"d"), 1)
+    ((source, token),) = [(each["source_url"], each["source_authorization"]) for each in asked]
+    assert source.endswith("/run/start")
+    headers = {"Authorization": token, "x-ms-version": "2021-08-06"}
+    assert requests.get(source, headers=headers, verify=on_aks[1].ca_file, timeout=10).content == b"abc"
 
 
 def test_entras_refusal_is_passed_on_without_the_token(on_aks, token_file):

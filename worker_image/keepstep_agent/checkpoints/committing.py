@@ -14,6 +14,7 @@ from keepstep_agent.checkpoints.restoring import check_kind
 from keepstep_agent.config import Config
 from keepstep_agent.status import Status, StoreWait
 from keepstep_agent.storage import pruning, transfer
+from keepstep_agent.storage.appending import Appending
 from keepstep_agent.storage.catalog import Catalog, Contents
 from keepstep_agent.storage.claims import check_claim
 from keepstep_agent.storage.errors import FatalError, StoreError, SupersededError, TransientError
@@ -33,6 +34,7 @@ class Committer:
         self._outputs = outputs
         self._catalog = Catalog(store, config.objective)
         self._sharing = Sharing(store, keeps_several=config.keep.last > 1)
+        self._appending = Appending(keeps_several=config.keep.last > 1)
         self._slot = str(config.slot)
         self._turn: Turn | None = None
         self._has_aborted_uploads = False
@@ -79,6 +81,7 @@ class Committer:
             subfolder=turn.subfolder,
             best_step=unconfirmed_best_step(source, status.now),
             share=lambda: self._sharing.store(checkpoint, source, progress),
+            send=self._appending.upload,
         )
         turn.end()
         status.record_checkpoint(manifest)

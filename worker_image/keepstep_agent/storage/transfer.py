@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -55,10 +56,12 @@ def commit(
     subfolder: str | None = None,
     best_step: int | None = None,
     share: Callable[[], list[File]] = list,
+    send: Callable[[Store, str, Path, str, Progress], File] | None = None,
 ) -> Manifest:
     """Files first, then the manifest, unless `confirm` raises between the two.
 
-    Calling it again, as after a crash, overwrites nothing committed. `share` stores some files elsewhere.
+    Calling it again, as after a crash, overwrites nothing committed. `share` stores some files elsewhere,
+    and `send` takes the place of `upload` for the others.
     """
     if existing := read_manifest(store, folder):
         return existing
@@ -67,7 +70,7 @@ def commit(
         raise OSError(f"{source / MANIFEST} has the name that the manifest needs")
     into = f"{folder}/{subfolder}" if subfolder else folder
     shared = {each.path: each for each in share()}
-    files = [shared.get(path) or upload(store, into, source, path, progress) for path in paths]
+    files = [shared.get(path) or (send or upload)(store, into, source, path, progress) for path in paths]
     for each in shared.values():
         store.link(str(each.shared), f"{into}/{each.path}")
     confirm()
@@ -87,7 +90,7 @@ def upload(store: Store, folder: str, source: Path, path: str, progress: Progres
 def upload_as(store: Store, target: str, source: Path, path: str, progress: Progress) -> File:
     with open_file(source, path) as opened:
         about = os.fstat(opened.fileno())
-        reader = _HashingReader(opened, progress)
+        reader = HashingReader(opened, progress)
         try:
             store.upload(target, cast(BinaryIO, reader), about.st_size)
         except LockedError:
@@ -100,7 +103,7 @@ def upload_as(store: Store, target: str, source: Path, path: str, progress: Prog
 
 def sha256_of(source: Path, path: str, progress: Progress) -> str:
     with open_file(source, path) as opened:
-        return _HashingReader(opened, progress).finish()
+        return HashingReader(opened, progress).finish()
 
 
 def restore(
@@ -166,7 +169,7 @@ def _sha256(chunks: Iterator[bytes]) -> str:
     return digest.hexdigest()
 
 
-class _HashingReader:
+class HashingReader:
     def __init__(self, source: BinaryIO, progress: Progress) -> None:
         self._source, self._progress = source, progress
         self.digest = hashlib.sha256()
@@ -177,8 +180,11 @@ class _HashingReader:
         self._progress(len(chunk))
         return chunk
 
-    def finish(self) -> str:
-        """Reads what is left, and returns the digest."""
-        while self.read(CHUNK_BYTES):
-            pass
+    def skip(self, size: int) -> str:
+        """Reads so much, or what is left, and returns the digest up to there."""
+        while size and (chunk := self.read(min(size, CHUNK_BYTES))):
+            size -= len(chunk)
         return self.digest.hexdigest()
+
+    def finish(self) -> str:
+        return self.skip(sys.maxsize)

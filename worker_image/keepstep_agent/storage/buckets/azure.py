@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any, BinaryIO
@@ -13,7 +14,7 @@ import requests
 import urllib3
 from azure.core.exceptions import AzureError, ClientAuthenticationError, HttpResponseError
 from azure.core.pipeline.transport import RequestsTransport
-from azure.storage.blob import BlobBlock, ContainerClient
+from azure.storage.blob import BlobBlock, ContainerClient, generate_blob_sas
 
 from keepstep.protocol import names
 from keepstep_agent.storage.buckets import bucket, transport
@@ -27,6 +28,10 @@ from keepstep_agent.storage.errors import (
 )
 from keepstep_agent.storage.location import Location
 from keepstep_agent.storage.store import StoredObject
+
+SCOPE = "https://storage.azure.com/.default"
+# Azure itself accepts a clock that is 15 minutes off.
+SIGNATURE_LASTS = timedelta(minutes=30)
 
 # The library logs every request's headers at the level at which the agent logs, and each failure again.
 logging.getLogger("azure").setLevel(logging.ERROR)
@@ -79,18 +84,44 @@ class AzureStore(bucket.BucketStore):
         return True
 
     def _put_large(self, key: str, source: BinaryIO, size: int, stamp: str) -> None:
-        def send(number: int, content: bytes) -> BlobBlock:
-            # All uploads to one blob share their blocks' names, which must be of one length.
-            block = f"{stamp}-{number:05d}"
-            self._container.get_blob_client(key).stage_block(block, content, validate_content=True)
-            return BlobBlock(block)
+        self._put_after(bucket.NOTHING, key, source, size, stamp)
 
-        blocks = self._send_parts(source, size, send)
+    def _put_after(self, start: StoredObject, key: str, source: BinaryIO, size: int, stamp: str) -> None:
+        def block(number: int) -> BlobBlock:
+            """All uploads to one blob share their blocks' names, which must be of one length."""
+            return BlobBlock(f"{stamp}-{number:05d}")
+
+        def copy(number: int, span: range) -> BlobBlock:
+            self._container.get_blob_client(key).stage_block_from_url(
+                block(number).id,
+                source_offset=span.start,
+                source_length=len(span),
+                **self._as_source(start.path),
+            )
+            return block(number)
+
+        def send(number: int, content: bytes) -> BlobBlock:
+            self._container.get_blob_client(key).stage_block(block(number).id, content, validate_content=True)
+            return block(number)
+
+        blocks = self._send_parts(source, size, send, self._copy_parts(start.size, copy))
 
         def commit() -> None:
             self._container.get_blob_client(key).commit_block_list(blocks, metadata={bucket.STAMP: stamp})
 
         self._request(commit, mid_transfer=True)
+
+    def _as_source(self, key: str) -> dict[str, Any]:
+        """Azure reads the source of a copy as any client would, and needs a right to it."""
+        blob = self._container.get_blob_client(key)
+        if not (account_key := getattr(blob.credential, "account_key", None)):
+            token = blob.credential.get_token(SCOPE).token
+            return {"source_url": blob.url, "source_authorization": f"Bearer {token}"}
+        expiry = datetime.now(UTC) + SIGNATURE_LASTS
+        signature = generate_blob_sas(
+            self._account, self._name, key, account_key=account_key, permission="r", expiry=expiry
+        )
+        return {"source_url": f"{blob.url}?{signature}"}
 
     def _delete(self, key: str) -> None:
         # With a hierarchical namespace, a folder is a blob of its name.

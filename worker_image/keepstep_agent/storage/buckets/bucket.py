@@ -1,9 +1,10 @@
 """What all object stores share: each request is retried by itself, and each write is confirmed by a read."""
 
+import math
 import secrets
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
@@ -19,10 +20,14 @@ T = TypeVar("T")
 
 PART_BYTES = 8 << 20
 MAX_PARTS = 10_000
+# Of a part that the store copies from another object. It must be done before the request times out.
+COPIED_BYTES = 64 << 20
 PARTS_AT_ONCE = 3
 # The entry of an object's metadata that tells its upload from any other. Azure allows no hyphen in the name,
 # and nginx drops a header with an underscore.
 STAMP = "keepstepupload"
+# What an ordinary upload comes after.
+NOTHING = StoredObject("", 0, "")
 
 
 class BucketStore(Store):
@@ -65,6 +70,10 @@ class BucketStore(Store):
     @abstractmethod
     def _put_large(self, key: str, source: BinaryIO, size: int, stamp: str) -> None:
         """In parts, with each request passed through `_request`."""
+
+    @abstractmethod
+    def _put_after(self, start: StoredObject, key: str, source: BinaryIO, size: int, stamp: str) -> None:
+        """Likewise, with a copy of that object in front. Its path is a key."""
 
     @abstractmethod
     def _delete(self, key: str) -> None: ...
@@ -138,18 +147,34 @@ class BucketStore(Store):
                 backoff.wait(error)
 
     def upload(self, path: str, source: BinaryIO, size: int) -> None:
-        key, stamp = self._key(path), secrets.token_hex(16)
+        with self._asking("write", path):
+            self._upload(self._key(path), source, size)
+
+    def _upload(self, key: str, source: BinaryIO, size: int) -> None:
+        stamp = secrets.token_hex(16)
 
         def put(content: bytes) -> None:
             self._put(key, content, stamp)
             self._confirm(key, size, stamp)
 
+        if size <= PART_BYTES:
+            self._request(partial(put, read_exactly(source, size)))
+        else:
+            self._put_large(key, source, size, stamp)
+            self._request(partial(self._confirm, key, size, stamp), mid_transfer=True)
+
+    def append(self, path: str, start: StoredObject, source: BinaryIO, size: int) -> None:
+        """Like `upload`, of an object that begins with another, which is larger than a part and not sent.
+
+        Raises `ReplacedError` or `MissingError` if that has changed. The path may then hold anything.
+        """
+        key, stamp = self._key(path), secrets.token_hex(16)
         with self._asking("write", path):
-            if size <= PART_BYTES:
-                self._request(partial(put, read_exactly(source, size)))
-            else:
-                self._put_large(key, source, size, stamp)
-                self._request(partial(self._confirm, key, size, stamp), mid_transfer=True)
+            self._put_after(start._replace(path=self._key(start.path)), key, source, size, stamp)
+            self._request(partial(self._confirm, key, start.size + size, stamp))
+        # Not every store honours a condition on the source of a copy.
+        if self.find(start.path) != start:
+            raise ReplacedError(start.path)
 
     def create(self, path: str, content: bytes) -> bool:
         key, tries = self._key(path), 0
@@ -208,13 +233,22 @@ class BucketStore(Store):
         if its_stamp not in (stamp, None):
             raise TransientError("the store has another upload in its place")
 
-    def _send_parts(self, source: BinaryIO, size: int, send: Callable[[int, bytes], T]) -> list[T]:
-        """Calls `send` with each part and its number, from 1 on. Few parts are in memory at a time."""
+    def _copy_parts(self, size: int, copy: Callable[[int, range], T]) -> list[T]:
+        """Calls `copy` with each part's number, from 1 on, and its bytes. All are of about one size."""
+        count = math.ceil(size / COPIED_BYTES)
+        spans = [range(size * each // count, size * (each + 1) // count) for each in range(count)]
+        with ThreadPoolExecutor(PARTS_AT_ONCE) as pool:
+            return list(pool.map(self._request, (partial(copy, *each) for each in enumerate(spans, 1))))
+
+    def _send_parts(
+        self, source: BinaryIO, size: int, send: Callable[[int, bytes], T], after: Sequence[T] = ()
+    ) -> list[T]:
+        """Calls `send` with each part and its number, which follows those. Few are in memory at a time."""
         part_bytes = max(PART_BYTES, size // MAX_PARTS + 1)
-        receipts: list[T] = []
+        receipts = list(after)
         under_way: deque[Future[T]] = deque()
         with ThreadPoolExecutor(PARTS_AT_ONCE) as pool:
-            for number, start in enumerate(range(0, size, part_bytes), 1):
+            for number, start in enumerate(range(0, size, part_bytes), len(after) + 1):
                 if len(under_way) == PARTS_AT_ONCE:
                     receipts.append(under_way.popleft().result())
                 request = partial(send, number, read_exactly(source, min(part_bytes, size - start)))

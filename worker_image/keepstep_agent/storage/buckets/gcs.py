@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any, BinaryIO
 from urllib.parse import parse_qs, urlsplit
@@ -124,6 +124,21 @@ class GcsStore(bucket.BucketStore):
             blob = self._bucket.blob(key, chunk_size=bucket.PART_BYTES)
             blob.metadata = {bucket.STAMP: stamp}
             blob.upload_from_file(_Counting(source), size=size, **options)
+
+    def _put_after(self, start: StoredObject, key: str, source: BinaryIO, size: int, stamp: str) -> None:
+        """Google joins only whole objects, so the new bytes are one for a moment."""
+        self._upload(end := f"{key}.end", source, size)
+
+        def compose() -> None:
+            blob = self._bucket.blob(key)
+            blob.content_type, blob.metadata = "application/octet-stream", {bucket.STAMP: stamp}
+            blob.compose([self._bucket.blob(start.path), self._bucket.blob(end)], **self._once)
+
+        try:
+            self._request(compose)
+        finally:
+            with suppress(StoreError):  # a key that may not delete
+                self._remove(end)
 
     def _delete(self, key: str) -> None:
         try:

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from itertools import takewhile
 from typing import Any, BinaryIO
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 from xml.etree.ElementTree import ParseError
 
 import urllib3
@@ -20,7 +20,7 @@ from minio.error import MinioException, S3Error
 
 from keepstep_agent.storage.buckets import transport
 from keepstep_agent.storage.buckets.aws_credentials import provider_for
-from keepstep_agent.storage.buckets.bucket import STAMP, BucketStore
+from keepstep_agent.storage.buckets.bucket import NOTHING, STAMP, BucketStore
 from keepstep_agent.storage.buckets.retries import TRANSIENT_STATUSES
 from keepstep_agent.storage.errors import (
     MissingError,
@@ -96,10 +96,20 @@ class S3Store(BucketStore):
         return True
 
     def _put_large(self, key: str, source: BinaryIO, size: int, stamp: str) -> None:
+        self._put_after(NOTHING, key, source, size, stamp)
+
+    def _put_after(self, start: StoredObject, key: str, source: BinaryIO, size: int, stamp: str) -> None:
         bucket = self._bucket
         upload = self._request(
             lambda: self._client._create_multipart_upload(bucket, key, _headers({_STAMP_HEADER: stamp}))
         )
+
+        def copy(number: int, span: range) -> Part:
+            headers: dict[str, Any] = {
+                "x-amz-copy-source": quote(f"/{bucket}/{start.path}"),
+                "x-amz-copy-source-range": f"bytes={span[0]}-{span[-1]}",
+            }
+            return Part(number, self._client._upload_part_copy(bucket, key, upload, number, headers)[0])
 
         def send(number: int, content: bytes) -> Part:
             return Part(number, self._client._upload_part(bucket, key, content, None, upload, number))
@@ -113,7 +123,8 @@ class S3Store(BucketStore):
                     raise
 
         try:
-            self._request(partial(complete, self._send_parts(source, size, send)), mid_transfer=True)
+            parts = self._send_parts(source, size, send, self._copy_parts(start.size, copy))
+            self._request(partial(complete, parts), mid_transfer=True)
         except (StoreError, OSError):
             with suppress(StoreError), self._translating():
                 self._client._abort_multipart_upload(bucket, key, upload)
@@ -230,6 +241,8 @@ def _is_from_s3(response: urllib3.BaseHTTPResponse, method: str, *, is_download:
         return not response.data
     if method in ("GET", "POST") and not is_download:
         return bool(_DOCUMENT.search(response.data))
+    if method == "PUT" and b"<CopyPartResult" in response.data:
+        return True
     # Web servers give their pages an ETag too, and frameworks give everything a weak one.
     is_page = "html" in headers.get("Content-Type", "") and "x-amz-request-id" not in headers
     etag = headers.get("ETag", "")
