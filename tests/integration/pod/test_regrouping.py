@@ -5,14 +5,18 @@
 import json
 import os
 import signal
+import time
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from keepstep._core.cluster.stop_votes import ANSWER_SECONDS
 from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.folder import HISTORY, write_text
 from keepstep.protocol.records import NEEDS_LIBRARY
+from keepstep_agent.storage import open_store
+from keepstep_agent.storage.transfer import require_manifest
 from tests.integration.pod.job import ELASTIC, Job, new_job  # noqa: F401
 from tests.integration.pod.pod import variables_for
 from tests.isolation import isolated  # noqa: F401
@@ -103,6 +107,20 @@ def test_no_step_is_lost_with_a_worker_that_has_saved_at_a_stop_and_not_yet_stor
     job.members.remove(0)
     job.start(1)
     assert job.process_of(1) == survivor
+    results, calm = job.finish()
+    assert results == calm
+
+
+@pytest.mark.slow
+def test_a_survivor_saves_on_notice_only_once_the_stop_could_have_come(new_job, on_volume):
+    job = new_job(2, script="any_framework.py", framework="torch")
+    job.pods[1].assign("Start", members={"worker": [0, 1]}, successor=2, **ELASTIC)
+    noticed = time.time()
+    job.pods[0].launcher.terminate()
+    stored = CheckpointId.parse(job.until(1, lambda report: report.checkpoint))
+    assert require_manifest(open_store(on_volume), stored.folder).time > noticed + ANSWER_SECONDS
+    assert job.report(1).outcome is None
+    job.start(1)
     results, calm = job.finish()
     assert results == calm
 

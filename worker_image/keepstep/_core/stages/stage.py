@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -14,7 +15,14 @@ from keepstep._core.checkpoint.checkpointer import Checkpointer
 from keepstep._core.checkpoint.codec import Snapshot
 from keepstep._core.checkpoint.record import RunRecord, StageRecord
 from keepstep._core.cluster.shutdown import Shutdown
-from keepstep._core.cluster.stop_votes import CHECKSUM, HAS_DOUBT, WANTS_HISTORY, has_doubt, must_stop
+from keepstep._core.cluster.stop_votes import (
+    ANSWER_SECONDS,
+    CHECKSUM,
+    HAS_DOUBT,
+    WANTS_HISTORY,
+    has_doubt,
+    must_stop,
+)
 from keepstep._core.data.cursor import Cursor
 from keepstep._core.data.source import DIFFERS, Batch, Key
 from keepstep._core.errors import RegroupedError, RestoreError, peer_lost_after
@@ -80,6 +88,8 @@ class Stage(Generic[B]):
     _held: range = range(0)
     # The worker that is to save at the next boundary, since a peer's pod has had its notice.
     _saver_on_notice: int | None = None
+    # When this worker does that.
+    _save_on_notice_at: float = math.inf
 
     @property
     def cursor(self) -> Cursor:
@@ -240,7 +250,7 @@ class Stage(Generic[B]):
             activity, message, self.run_step, is_live=is_live, may_lead=may_lead
         ):
             raise RestoreError
-        self._saver_on_notice = None
+        self._saver_on_notice, self._save_on_notice_at = None, math.inf
         self.open()
         raise RegroupedError
 
@@ -253,18 +263,28 @@ class Stage(Generic[B]):
                     self._exactness.doubt(DRIFTED.format(step=self.run_step))
                     self._exactness.agree()
             self._end_is_in_doubt = True
-        saver, self._saver_on_notice = self._saver_on_notice, None
-        if saver and checkpointer.writes:
-            with self._rescuing(self.snapshot):
-                checkpointer.shared_history.share()
-        # If the stop follows in the next step, this save would only hold that one's up.
-        on_notice = self._rank == saver and not self._shutdown.was_asked_to_stop()
-        if on_notice or (self._rank == 0 and due):
+        if self._saves_on_notice() or (self._rank == 0 and due):
             began = time.monotonic()
             with self._progress.during(Phase.SAVING):
                 checkpointer.save(self.snapshot(), may_overlap=self.has_work_left)
             self._progress.record_save(time.monotonic() - began)
             checkpointer.schedule.note_save(began)
+
+    def _saves_on_notice(self) -> bool:
+        """All workers call it together. Before a stop, that save would only hold the stop's own up."""
+        saver, self._saver_on_notice = self._saver_on_notice, None
+        if saver and self._checkpointer.writes:
+            with self._rescuing(self.snapshot):
+                self._checkpointer.shared_history.share()
+        # A survivor can rescue any step meanwhile, so it gives the operator time to call for the stop.
+        may_wait = self._progress.can_regroup and not self._regrouping.has_told_rank
+        if self._rank == saver:
+            self._save_on_notice_at = time.monotonic() + ANSWER_SECONDS * may_wait
+        has_history = may_wait or self._rank in (0, saver)
+        if not has_history or time.monotonic() < self._save_on_notice_at:
+            return False
+        self._save_on_notice_at = math.inf
+        return not self._shutdown.was_asked_to_stop()
 
     def rescue(self, *, may_share_history: bool) -> Rescue:
         """For as long as the workers stay the same."""
