@@ -12,6 +12,7 @@ from pathlib import Path
 
 from keepstep.protocol import disk, names
 from keepstep.protocol.folder import LIBRARY, touch, write_termination_message
+from keepstep.protocol.presence import Presence
 from keepstep_agent.attempt import Attempt
 from keepstep_agent.config import Config
 from keepstep_agent.hangs.without_launcher import HangReporter
@@ -41,9 +42,11 @@ def main() -> None:
         threading.Thread(target=_repeat_for_pod, args=[task, lambda: attempt.status], daemon=True).start()
 
     if config.has_launcher:
+        launcher = Presence(pod_dir)
         while not _told_to_end(attempt.status.poll_seconds):
             with suppress(OSError):  # a full disk, and then the operator replaces the pod
                 attempt = attempt.follow_assignment()
+            attempt.status.launcher_has_ended = launcher.has_ended()
     else:
         _stand_in_for_launcher(config, attempt.status)
     status = attempt.status

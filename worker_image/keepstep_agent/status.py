@@ -41,7 +41,7 @@ class Status:
         self._written, self._write_error = self.now, ""
         # Not in the folder: an agent that is restarted after a SIGTERM finds the script still running.
         self.terminating = False
-        self.has_successor = False
+        self.launcher_has_ended = self.has_successor = False
         self.has_warned_of_pruning = False
         # A restart waits for this pod.
         self.polls_quickly = False
@@ -90,7 +90,10 @@ class Status:
         """The folder's, and what the disk had no room for."""
         with self._lock:
             now, is_written = self.now, self.now == self._written
+        has_ended = self.launcher_has_ended  # first, so that the report has its last words
         report = self.folder.live_report() if live else self.folder.report()
+        if live and has_ended and report.outcome is None:
+            report = replace(report, was_killed=True)
         if is_written:
             return report
         error = now.error or self._write_error

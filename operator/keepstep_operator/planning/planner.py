@@ -7,7 +7,15 @@ from keepstep.protocol.status import ConditionType
 from keepstep_operator.planning.decision import Decision
 from keepstep_operator.planning.lifecycle import backoff, hangs, suspension
 from keepstep_operator.planning.observed.snapshot import Observed
-from keepstep_operator.planning.restart import attempts, evaluator, newcomers, pod_reuse, states, teardown
+from keepstep_operator.planning.restart import (
+    attempts,
+    evaluator,
+    kills,
+    newcomers,
+    pod_reuse,
+    states,
+    teardown,
+)
 from keepstep_operator.planning.restart.machine import State, state_of
 from keepstep_operator.planning.scheduling import groups, kueue, sharing
 from keepstep_operator.planning.status import (
@@ -69,6 +77,7 @@ def _record(job: TrainingJob, observed: Observed, decision: Decision, now: datet
     job.status.start_time = job.status.start_time or job.metadata.creation_timestamp
     results.record_progress(job, observed)
     results.record_results(job, observed, now)
+    kills.confirm(job, observed, decision)
     size.record_size(job, observed, now)
     exactness.judge_exactness(job, observed, decision, now)
     running.note_training(job, observed, decision, now)

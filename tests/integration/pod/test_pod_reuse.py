@@ -174,6 +174,28 @@ def test_a_crash_is_told_at_once_and_the_launcher_exits_when_it_is_not_wanted(tr
     assert (code, report.outcome, report.log_tail) == (3, "Failed", "the cause\n")
 
 
+def let_the_agent_look(pod, action):
+    """It looks at the launcher between two looks at the assignment."""
+    for successor in (2, 3):
+        pod.assign(action, **FAST, successor=successor)
+        eventually((pod.path / f"attempts/{successor}").exists)
+
+
+def test_the_agent_tells_at_once_that_the_launcher_was_killed(training):
+    let_the_agent_look(pod := training(), "Start")
+    before = until(pod, lambda report: report.successor == 3 and report.ready)
+    pod.launcher.kill()
+    told = Report.from_json(pod.get(f"/status?after={before.milestone}&hold=5000"))
+    assert (before.was_killed, told.was_killed, told.milestone != before.milestone) == (False, True, True)
+
+
+def test_a_launcher_that_exits_was_not_killed(training):
+    (pod := training()).assign("Stop")
+    pod.ended()
+    let_the_agent_look(pod, "Stop")
+    assert not Report.from_json(pod.get("/status")).was_killed
+
+
 @pytest.mark.slow
 def test_without_an_operator_it_exits_after_ten_seconds(training):
     pod = training()

@@ -7,7 +7,9 @@ from keepstep.protocol import names
 from keepstep.protocol.records import Report
 from keepstep_operator.planning.observed.pods import read_pod
 
-CODES = {"Finished": 0, "Stopped": 75, "PeerLost": 76, "Failed": 1}
+CODES = {"Finished": 0, "Stopped": 75, "PeerLost": 76, "Failed": 1, "Killed": 137, "OOMKilled": 137}
+# Of the whole container, so that the launcher says nothing.
+KILLS = {"kill": "Killed", "oom": "OOMKilled"}
 
 
 @dataclass
@@ -60,6 +62,8 @@ class Machine:
 
     def live_report(self):
         report = replace(self.report(), successor=self.promised, ready=self.ready)
+        if self.outcome in KILLS.values():
+            return replace(report, was_killed=True)
         if not (self.ended_at and self.seen.has_launcher):
             return report
         report = replace(report, offered_step=None if self.backlog else self.offered)

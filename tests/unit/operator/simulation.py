@@ -17,7 +17,7 @@ from keepstep_operator.planning.planner import plan
 from keepstep_operator.resource.status import Status
 from keepstep_operator.runtime.reconcile.assigning import may_go_directly
 from tests.unit.operator.builders import SETTINGS, START
-from tests.unit.operator.machines import CODES, Machine, Script
+from tests.unit.operator.machines import CODES, KILLS, Machine, Script
 
 LAST_STEP = 360
 STEPS_PER_TICK = 30
@@ -59,7 +59,8 @@ class Simulation:
 
     def poll(self):
         for machine in self.machines.values():
-            self.asked.add(machine.uid)
+            if not machine.seen.terminal:  # the watch tells of that before a silence means anything
+                self.asked.add(machine.uid)
             if machine.cut_at and self.now - machine.cut_at >= TICK:
                 self.reports.pop(machine.uid, None)
             elif self.reachable and machine.seen.ip and not (machine.cut_at or machine.seen.terminal):
@@ -185,7 +186,7 @@ class Simulation:
         elif fault == "hang":
             machine.script.hang = "made no progress"
         else:
-            machine.outcome = "Failed"
+            machine.outcome = KILLS.get(fault, "Failed")
 
     def _note_fault(self, machine, fault):
         status = self.job.status
@@ -197,7 +198,7 @@ class Simulation:
             hit = {status.attempt} if machine.name in status.kept_pods else set()
             # The operator may yet take it for ready, and make it a member.
             attempts = {status.attempt, status.next_attempt}
-        self.broken |= hit if fault in ("crash", "cut", "force") else set()
+        self.broken |= hit if fault in ("crash", "cut", "force", *KILLS) else set()
         for attempt in attempts:
             self.befell.setdefault(attempt, []).append(fault)
 
@@ -219,6 +220,8 @@ class Simulation:
             self._remove(machine) if seen.deleted else None
         elif not seen.node:
             self._schedule(machine)
+        elif machine.outcome in KILLS.values():
+            self._tell_end(machine)
         else:
             self._read_assignment(machine)
             self._wind_up(machine) if machine.outcome else self._supervise(machine)
@@ -353,7 +356,9 @@ class Simulation:
         code = CODES[machine.outcome]
         report, status = machine.report(), machine.raw["status"]
         ended = {"exitCode": code, "finishedAt": self.now.isoformat()}
-        if machine.seen.has_launcher:
+        if machine.outcome in KILLS.values():
+            ended["reason"] = machine.outcome
+        elif machine.seen.has_launcher:
             ended["message"] = replace(report, outcome=machine.outcome).to_json()
         else:
             # This script traps SIGTERM, and its agent has heard nothing from the library.

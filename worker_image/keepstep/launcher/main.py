@@ -14,12 +14,14 @@ from keepstep.launcher.process import say
 from keepstep.launcher.standby import StandbyScript
 from keepstep.protocol import names
 from keepstep.protocol.folder import AttemptFolder
+from keepstep.protocol.presence import show_presence
 
 
 def launch(command: Sequence[str]) -> int:
     signals: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
     folder = AttemptFolder.from_environment()
+    show_presence(folder.pod_dir)
     gpus = GpuCheck(command)
     preparation = Preparation(folder.pod_dir)
     standby = StandbyScript(command, folder.pod_dir, preparation.restore_code)

@@ -394,14 +394,17 @@ class Report(Training, Holdings):
     preparing: str | None = None
     # Likewise: the step of the script's last save, if the next attempt could begin from this pod's copy.
     offered_step: int | None = None
+    # Likewise: the launcher has gone without a word.
+    was_killed: bool = False
 
     @property
     def milestone(self) -> str:
         """Changes with all that a restart waits for, and not with each step."""
         facts = (self.attempt, self.successor, self.ready, self.resumed_step, self.activity, self.outcome)
         settled = self.stored and self.outcome is not None
-        # An agent of an earlier release knows neither, and must come to the same digest.
+        # An agent of an earlier release knows none of these, and must come to the same digest.
         newer = ["preparing"] * bool(self.preparing) + ["offers"] * bool(self.offered_step)
+        newer += ["killed"] * self.was_killed
         waits = (self.first_step_time is None, *newer)
         return f"{zlib.crc32(repr((*facts, settled, *waits)).encode()):08x}"
 

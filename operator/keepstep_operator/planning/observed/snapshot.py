@@ -123,8 +123,13 @@ class Observed:
         report = self.live_reports.get(pod.uid)
         return report is not None and report.outcome is not None
 
+    def was_killed(self, pod: Pod) -> bool:
+        """Whether its agent has said that the launcher was, which the kubelet is about to."""
+        report = self.live_reports.get(pod.uid)
+        return report is not None and report.was_killed
+
     def is_quiet(self, pod: Pod) -> bool:
-        """And that all is stored."""
+        """Whether it has ended, and all is stored."""
         return self.has_ended(pod) and self.live_reports[pod.uid].stored
 
 

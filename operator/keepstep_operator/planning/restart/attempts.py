@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from keepstep.protocol.status import PREEMPTIONS, ConditionType, Reason
+from keepstep.protocol.status import PREEMPTIONS, Cause, ConditionType, Reason
 from keepstep_operator.manifests.kueue import queue_of
 from keepstep_operator.manifests.naming import spec_hash
 from keepstep_operator.planning.decision import Event
@@ -47,8 +47,12 @@ def close_attempt(attempt: Attempt, ending: Ending | None, now: datetime) -> Non
     """Without an ending, it has finished."""
     attempt.end_time, attempt.finished = now.replace(microsecond=0), None
     if ending:
-        attempt.cause, attempt.message, attempt.pod = ending.cause, ending.message, ending.pod
-        attempt.exit_code, attempt.log_tail = ending.exit_code, ending.log_tail
+        blame(attempt, ending)
+
+
+def blame(attempt: Attempt, ending: Ending) -> None:
+    attempt.cause, attempt.message, attempt.pod = ending.cause, ending.message, ending.pod
+    attempt.exit_code, attempt.log_tail = ending.exit_code, ending.log_tail
 
 
 def succeed(status: Status, caveat: str, now: datetime) -> Event:
@@ -59,30 +63,46 @@ def succeed(status: Status, caveat: str, now: datetime) -> Event:
 
 
 def restart_or_fail(job: TrainingJob, ending: Ending, now: datetime) -> Event:
-    status, limit = job.status, job.spec.backoff_limit
+    status, limit, message = job.status, job.spec.backoff_limit, ending.message
     close_current(status, ending, now)
+    if not is_presumed(status.attempts[-1]):
+        cost = charge(job, ending)
+        if ending.final or ending.cause in FINAL:
+            return _end_job(status, ConditionType.FAILED, ending.cause, f"{message}.", now)
+        if not _is_free(ending) and status.spent > limit:
+            message += f"; failure {status.spent}, and backoffLimit is {limit}."
+            message += " status.attempts has the end of its log." if ending.log_tail else ""
+            return _end_job(status, ConditionType.FAILED, Reason.BACKOFF_LIMIT_EXCEEDED, message, now)
+        count_restart(status, ending)
+        message += f", {cost}"
+    open_attempt(job)
+    message += f". Restarting as attempt {status.attempt}."
+    return Event(Reason.RESTARTING, message, warning=ending.cause not in FREE)
+
+
+def is_presumed(attempt: Attempt) -> bool:
+    """Its cause may yet change, and is not counted so far. See `kills`."""
+    return attempt.cause == Cause.KILLED and attempt.exit_code is None
+
+
+def charge(job: TrainingJob, ending: Ending) -> str:
+    """Returns what it has cost, in words."""
+    status = job.status
     status.preemptions += ending.cause in PREEMPTIONS
-    free = ending.free or ending.cause in FREE
-    if not free:
-        status.failures += 1
-        note_fault(status)
+    if _is_free(ending):
+        return "which is free"
+    status.failures += 1
+    note_fault(status)
+    return f"failure {status.spent} of the {job.spec.backoff_limit} allowed"
 
-    if ending.final or ending.cause in FINAL:
-        return _end_job(status, ConditionType.FAILED, ending.cause, f"{ending.message}.", now)
-    if free:
-        cost = "which is free"
-    elif status.spent <= limit:
-        cost = f"failure {status.spent} of the {limit} allowed"
-    else:
-        message = f"{ending.message}; failure {status.spent}, and backoffLimit is {limit}."
-        message += " status.attempts has the end of its log." if ending.log_tail else ""
-        return _end_job(status, ConditionType.FAILED, Reason.BACKOFF_LIMIT_EXCEEDED, message, now)
 
+def count_restart(status: Status, ending: Ending) -> None:
     status.restarts += 1
     status.restarts_by_cause[ending.cause] = status.restarts_by_cause.get(ending.cause, 0) + 1
-    open_attempt(job)
-    message = f"{ending.message}, {cost}. Restarting as attempt {status.attempt}."
-    return Event(Reason.RESTARTING, message, warning=ending.cause not in FREE)
+
+
+def _is_free(ending: Ending) -> bool:
+    return ending.free or ending.cause in FREE
 
 
 def _end_job(status: Status, kind: ConditionType, reason: str, message: str, now: datetime) -> Event:

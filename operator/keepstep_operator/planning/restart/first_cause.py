@@ -1,6 +1,5 @@
 """Judges how an attempt ended, and blames its first cause."""
 
-import math
 import signal
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -10,22 +9,15 @@ from keepstep.protocol.records import Action, Outcome
 from keepstep.protocol.status import PREEMPTIONS, Cause
 from keepstep_operator.manifests import naming
 from keepstep_operator.planning.lifecycle.deadlines import KUBELET_ALLOWANCE
-from keepstep_operator.planning.lifecycle.endings import (
-    KILLED_CODE,
-    Ending,
-    ending_of,
-    find_clash,
-    refusal_of,
-)
+from keepstep_operator.planning.lifecycle.endings import Ending, ending_of, find_clash, refusal_of
 from keepstep_operator.planning.observed.pods import Exit, Pod
 from keepstep_operator.planning.observed.snapshot import Observed
+from keepstep_operator.planning.restart import kills
 from keepstep_operator.resource.job import TrainingJob
 from keepstep_operator.resource.status import Attempt
 
 # A crash or a hang may come of a peer's node that has fallen silent, which shows after about 50 s.
 CAUSE_WINDOW = timedelta(seconds=75)
-# At one step. Two workers may well be killed a moment apart.
-FREE_KILLS = 2
 _SYMPTOMS = (Cause.TERMINATED, Cause.PEER_LOST)
 # An agent has reported a hang, and can no longer be heard.
 _UNEXPLAINED = Ending(Cause.HUNG, "A worker made no progress")
@@ -55,7 +47,7 @@ def judge(job: TrainingJob, observed: Observed, now: datetime) -> Ending | Undec
     endings = [
         ending
         for pod, report in reports
-        if (ending := ending_of(pod, report))
+        if (ending := ending_of(pod, report) or kills.presumed(job, pod, observed))
         and (ending.final or ending.cause in (*PREEMPTIONS, Cause.HUNG) or not _obeyed(pod, attempt))
     ]
     # A GPU that is not there for a job which has trained is the fault of one node.
@@ -64,7 +56,7 @@ def judge(job: TrainingJob, observed: Observed, now: datetime) -> Ending | Undec
     )
     if refusal := next(finals, None):
         return refusal
-    endings = [_as_a_loss(job, replace(each, final=False)) for each in endings]
+    endings = [kills.as_a_loss(job, replace(each, final=False)) for each in endings]
     # The start is recorded only after every pod was seen, so from then on absent means deleted.
     kept = {name.rpartition("-")[0]: name for name in job.status.kept_pods}
     for slot in (each for each in slots if attempt.start_time and each not in pods):
@@ -87,16 +79,6 @@ def judge(job: TrainingJob, observed: Observed, now: datetime) -> Ending | Undec
     if first.cause in _SYMPTOMS and any(report and report.starts_again for _, report in reports):
         return replace(first, cause=Cause.RESIZED, message="A worker had to start its script again")
     return first
-
-
-def _as_a_loss(job: TrainingJob, ending: Ending) -> Ending:
-    """To an elastic job, SIGKILL is one more way to lose a worker, unless it comes again and again."""
-    if not (job.is_elastic and ending.cause == Cause.ERROR and ending.exit_code == KILLED_CODE):
-        return ending
-    *earlier, current = job.status.attempts
-    killed = (each for each in earlier if each.exit_code == KILLED_CODE)
-    in_vain = sum((each.last_step or math.inf) >= (current.last_step or 0) for each in killed)
-    return replace(ending, cause=Cause.KILLED) if in_vain < FREE_KILLS else ending
 
 
 def _as_heard(pod: Pod, observed: Observed) -> Pod:

@@ -107,7 +107,8 @@ def _end_of_grace(pod: Pod, attempt: Attempt) -> datetime | None:
 def _may_commit(
     pod: Pod, attempt: Attempt | None, observed: Observed, decision: Decision, now: datetime
 ) -> bool:
-    if pod.gone or pod.ended or not attempt or not (grace_end := _end_of_grace(pod, attempt)):
+    is_over = pod.gone or pod.ended or observed.was_killed(pod)
+    if is_over or not attempt or not (grace_end := _end_of_grace(pod, attempt)):
         return False
     if pod.node_lost:
         # Its agent may still answer, as on a node that shuts down or was only deleted.

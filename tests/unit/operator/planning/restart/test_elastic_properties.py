@@ -7,9 +7,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
 
 from keepstep.protocol.status import Cause
+from keepstep_operator.planning.restart.attempts import is_presumed
 from keepstep_operator.planning.restart.machine import State, state_of
 from tests.repeats import repeats
 from tests.unit.operator.builders import job
+from tests.unit.operator.machines import KILLS
 from tests.unit.operator.planning.restart import test_properties
 from tests.unit.operator.planning.restart.test_properties import ORDERS, explore
 
@@ -45,6 +47,21 @@ class ElasticLife(test_properties.Life):
             self.status_is_true()
         self.jostle(chance)
 
+    @rule(fault=st.sampled_from(list(KILLS)), order=ORDERS)
+    def a_container_is_killed_and_the_operator_is_quicker_than_its_kubelet(self, fault, order):
+        world, chance = self.world, random.Random(order)
+        self.leave_in_peace(lambda: self.final or any(world.trains(each) for each in world.scripts()))
+        if scripts := world.scripts():
+            world.befall(victim := chance.choice(scripts), fault)
+        for _ in range(chance.randrange(8) if scripts else 0):
+            world.catch_up()
+            world.poll()
+            world.reconcile(writes=chance.choice([None] * 8 + [0, 1, 2]))
+            for machine in [each for each in world.machines.values() if each is not victim]:
+                world.advance(machine)
+            self.status_is_true()
+        self.jostle(chance)
+
     def status_is_true(self):
         super().status_is_true()
         world, status = self.world, self.world.job.status
@@ -56,15 +73,19 @@ class ElasticLife(test_properties.Life):
             indexes = [each.number for each in world.job.members] + [each.index for each in status.newcomers]
             assert len(set(indexes)) == len(indexes)
         if machines := status.goodput and status.goodput.machines:
-            assert 0 <= machines.training_seconds <= 4 * status.goodput.training_seconds + 0.1
+            # Without reports, a small attempt's lost steps may be written off against a large one's time.
+            most = status.goodput.training_seconds + (not world.reachable) * status.goodput.lost_seconds
+            assert 0 <= machines.training_seconds <= 4 * most + 0.1
         sizes = [each.workers for each in status.attempts if each.workers][-2:]
         SEEN.update(
             {"grew"} if sizes[1:] > sizes[:1] else {"shrank"} if sizes[1:] and sizes[1] < sizes[0] else ()
         )
+        SEEN.update("presumed" for each in status.attempts if is_presumed(each))
         SEEN.update("ahead" for _ in world.ahead)
         SEEN.update("other leader" for slot in world.leaders.values() if slot.number)
 
 
 @pytest.mark.parametrize("examples", [15, *repeats(200)])
 def test_whatever_happens_to_an_elastic_job_in_whatever_order(examples):
-    explore(ElasticLife, examples, has_seen_all=lambda: {"grew", "shrank", "other leader", "ahead"} <= SEEN)
+    wanted = {"grew", "shrank", "other leader", "ahead", "presumed"}
+    explore(ElasticLife, examples, has_seen_all=lambda: wanted <= SEEN)

@@ -16,6 +16,7 @@ from keepstep.protocol.status import PREEMPTIONS, Cause
 from keepstep_operator.manifests.naming import EVALUATOR
 from keepstep_operator.planning.decision import Decision
 from keepstep_operator.planning.reasons import FREE
+from keepstep_operator.planning.restart.attempts import is_presumed
 from keepstep_operator.planning.restart.machine import ALLOWED, state_of
 from tests.repeats import repeats
 from tests.unit.operator.builders import START, job
@@ -26,7 +27,9 @@ EXPLAINS = {
     "Evicted": {"evict"},
     "Deleted": {"force", "evict"},
     "NodeLost": {"cut"},
-    "Error": {"crash"},
+    "Error": {"crash", "kill", "oom"},  # a peer may die of it in the same second
+    "Killed": {"kill", "oom"},  # if the kubelet is never heard
+    "OOMKilled": {"oom"},
     "Hung": {"hang"},
 }
 # Seeds, since hypothesis would draw mostly short and tidy orders.
@@ -152,7 +155,8 @@ class Life(RuleBasedStateMachine):
         STRATEGIES_SEEN.update(each.strategy for each in status.attempts)
 
     def every_restart_is_explained_and_counted_once(self, status):
-        for attempt in (each for each in status.attempts if each.cause):
+        presumed = sum(map(is_presumed, status.attempts))
+        for attempt in (each for each in status.attempts if each.cause and not is_presumed(each)):
             assert self.ended.setdefault(attempt.number, attempt.cause) == attempt.cause
             befell = set(self.world.befell.get(attempt.number, []))
             if attempt.cause not in FREE - PREEMPTIONS:
@@ -161,7 +165,7 @@ class Life(RuleBasedStateMachine):
         assert status.failures == sum(cause not in FREE for cause in causes)
         assert status.preemptions == sum(cause in PREEMPTIONS for cause in causes)
         assert causes.count(Cause.SPEC_CHANGED) <= self.edits
-        assert len(causes) == max(0, status.attempt - (status.phase != "Failed"))
+        assert len(causes) + presumed == max(0, status.attempt - (status.phase != "Failed"))
         assert status.restarts == sum(status.restarts_by_cause.values())
 
     def the_ledger_adds_up(self, status):
