@@ -26,7 +26,7 @@ def load(path: str | os.PathLike[str], *, compile: bool, best: bool, custom_obje
             version = json.loads(archive.read("metadata.json"))["keras_version"]
         api = dialect_named("tf_keras" if version.startswith("2.") else "keras").api
         return api.models.load_model(found, custom_objects, compile)
-    stages = RunRecord.read(found).stages
+    stages = RunRecord.read_without_history(found).stages
     about = architecture.read(found, len(stages) - 1)
     model = architecture.build(about, compile, custom_objects)
     _assign(model, about["name"], CODEC.read(found, len(stages) - 1), stages[-1].optimizer_targets)

@@ -18,7 +18,7 @@ def weights_at(
     if (folder := checkpoint_at(path, codec, best=best)) is None:
         require_sound_file(file := path if path.is_file() else path / MODEL_FILE)
         return _part(codec.read_file(file), name, path)
-    stage = len(RunRecord.read(folder).stages) - 1
+    stage = len(RunRecord.read_without_history(folder).stages) - 1
     layers = Declaration.from_json(declaration_file(folder, stage).read_text()).layers.values()
     models = list(dict.fromkeys(key.partition("/")[0] for each in layers for key in each.keys))
     if name is None and len(models) != 1:

@@ -7,6 +7,9 @@ from pathlib import Path
 from keepstep._core.checkpoint.links import link
 from keepstep.protocol.folder import HISTORY
 
+# An attempt's first save writes them all, while training waits.
+LINES_AT_ONCE = 1000
+
 
 class HistoryFiles:
     """A file is appended to, and linked again, once the checkpoint that had it is gone."""
@@ -28,6 +31,7 @@ class HistoryFiles:
             del self._files[unused]
         written = self._files.pop(file, 0)  # not used again if the write fails
         with file.open("a") as lines:
-            lines.writelines(f"{line}\n" for line in history[written:])
+            for start in range(written, len(history), LINES_AT_ONCE):
+                lines.write("\n".join(history[start : start + LINES_AT_ONCE]) + "\n")
         self._files[file] = len(history)
         link(file, checkpoint / HISTORY)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -116,14 +116,17 @@ class RunRecord:
 
     @classmethod
     def read(cls, folder: Path) -> RunRecord:
+        return replace(cls.read_without_history(folder), history=(folder / HISTORY).read_text().splitlines())
+
+    @classmethod
+    def read_without_history(cls, folder: Path) -> RunRecord:
         about = _read(folder)
         stages = [from_fields(StageRecord, each) for each in about["stages"]]
         for stage, stored in zip(stages, about["stages"], strict=True):
             stage.position = from_fields(Position, stored["position"])
             stage.pending_logs = json_numbers.decoded(stage.pending_logs)
         about["warm_results"] = json_numbers.decoded(about.get("warm_results", []))
-        history = (folder / HISTORY).read_text().splitlines()
-        return from_fields(cls, {**about, "stages": stages, "history": history})
+        return from_fields(cls, {**about, "stages": stages})
 
 
 def count_stages(folder: Path) -> int:

@@ -103,7 +103,8 @@ def _may_stay_live(live: RunRecord | None, folder: Path | None, collective: Coll
 
     That must not be further on, since nothing would save what lies between: a score, or a stage's end.
     """
-    own, stored = _moment(live), _moment(RunRecord.read(folder) if folder and collective.rank == 0 else None)
+    saved = RunRecord.read_without_history(folder) if folder and collective.rank == 0 else None
+    own, stored = _moment(live), _moment(saved)
     offers = [json.loads(each) for each in collective.exchange(json.dumps([own, stored]).encode())]
     stored, are_alike = offers[0][1], all(each[0] == own for each in offers)
     return own == stored or (are_alike and own[:-1] <= stored[:-1])

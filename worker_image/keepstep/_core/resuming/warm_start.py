@@ -76,7 +76,7 @@ class WarmStart:
 
     def _read(self, state: TrainState, now: Declaration) -> tuple[StageRecord, Tensors, Declaration | None]:
         assert self._folder
-        stages = RunRecord.read(self._folder).stages
+        stages = RunRecord.read_without_history(self._folder).stages
         before = state.stored_declaration(self._folder, len(stages) - 1, now)
         return stages[-1], self._codec.read(self._folder, len(stages) - 1), before
 
