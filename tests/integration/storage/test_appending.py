@@ -9,7 +9,8 @@ from keepstep.protocol.checkpoint_id import CheckpointId
 from keepstep.protocol.folder import HISTORY
 from keepstep_agent.storage import transfer
 from keepstep_agent.storage.appending import Appending
-from keepstep_agent.storage.buckets import bucket
+from keepstep_agent.storage.buckets.bucket import PART_BYTES
+from keepstep_agent.storage.errors import StoreError
 from tests.runs import BUCKETS, in_buckets
 
 LONG = b"".join(b'{"step": %d}\n' % step for step in range(700_000))
@@ -40,7 +41,7 @@ class Uploader:
 @in_buckets(*BUCKETS)
 def test_a_commit_sends_only_the_new_entries(proxied, gate):
     uploader = Uploader(proxied, gate)
-    assert uploader.commit(1, LONG) > len(LONG) > bucket.PART_BYTES
+    assert uploader.commit(1, LONG) > len(LONG) > PART_BYTES
     assert uploader.commit(2, LONG + NEWS) < LITTLE
     proxied.store.remove_folder(CheckpointId(1, 1).folder)
     assert uploader.commit(3, LONG + NEWS) < LITTLE
@@ -48,7 +49,7 @@ def test_a_commit_sends_only_the_new_entries(proxied, gate):
 
 @in_buckets("minio", repeated=("seaweedfs", "gcs", "azurite"))
 def test_a_large_start_and_a_large_end_go_in_parts(proxied, gate, monkeypatch):
-    monkeypatch.setattr(bucket, "COPIED_BYTES", 2 * len(LONG) - 1)
+    monkeypatch.setattr("keepstep_agent.storage.buckets.bucket.COPIED_BYTES", 2 * len(LONG) - 1)
     uploader, start = Uploader(proxied, gate), LONG + LONG[::-1]
     uploader.commit(1, start)
     assert uploader.commit(2, start + LONG) < len(LONG) + LITTLE
@@ -87,7 +88,37 @@ def test_a_store_that_cannot_copy_gets_the_history_whole(proxied, gate, fault):
     uploader.commit(1, LONG)
     gate.fault = lambda method, path: fault if "partNumber" in path and not gate.received[-1] else None
     assert uploader.commit(2, LONG + NEWS) > len(LONG)
-    assert gate.spoiled
+    tries = len(gate.spoiled)
+    uploader.commit(3, LONG + NEWS)
+    assert len(gate.spoiled) == tries > 0
+
+
+@in_buckets("minio")
+@pytest.mark.parametrize("harm", [None, LONG[::-1]], ids=["deleted", "replaced"])
+def test_nor_does_harm_in_the_middle_of_a_commit(proxied, run, gate, harm, bucket):
+    def fault(method, path):
+        if method == "POST" and "uploads" in path:
+            gate.heal()
+            run.tamper(1, 1, HISTORY, harm)
+
+    uploader = Uploader(proxied, gate)
+    uploader.commit(1, LONG)
+    gate.fault = fault
+    assert uploader.commit(2, LONG + NEWS) > len(LONG)
+    name, admin = bucket
+    key = f"run/{CheckpointId(1, 2).folder}/{HISTORY}"
+    assert admin._list_multipart_uploads(name, prefix=key).uploads == []
+
+
+@in_buckets("minio")
+def test_an_outage_does_not_end_the_appending(proxied, gate):
+    uploader = Uploader(proxied, gate)
+    uploader.commit(1, LONG)
+    gate.spoil("503", "POST")
+    with pytest.raises(StoreError):
+        uploader.commit(2, LONG + NEWS)
+    gate.heal()
+    assert uploader.commit(2, LONG + NEWS) < LITTLE
 
 
 @in_buckets("volume")

@@ -5,6 +5,7 @@ The bucket copies the rest from an earlier checkpoint. Whatever speaks against t
 
 import logging
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -25,14 +26,21 @@ class Appending:
         self._back = 1 + keeps_several
         # The last histories that were stored, oldest first, each with its SHA-256.
         self._stored: list[tuple[StoredObject, str]] = []
+        self._store_can_copy = True
 
     def upload(self, store: Store, folder: str, source: Path, path: str, progress: transfer.Progress) -> File:
         """In place of `transfer.upload`."""
-        if path != HISTORY or not isinstance(store, BucketStore):
+        if not (path == HISTORY and isinstance(store, BucketStore) and self._store_can_copy):
             return transfer.upload(store, folder, source, path, progress)
         target = f"{folder}/{path}"
         self._stored = [each for each in self._stored if each[0].path != target][-self._back :]
-        file = self._appended(store, target, source, progress) if len(self._stored) == self._back else None
+        try:
+            file = self._appended(store, target, source, progress)
+        except StoreError as error:
+            file = transfer.upload(store, folder, source, path, progress)
+            # It takes uploads, so this was no outage. Each further try could hold a commit up as long.
+            self._store_can_copy = False
+            logger.info("This attempt sends the history whole. %s", error)
         file = file or transfer.upload(store, folder, source, path, progress)
         if file.size > PART_BYTES and (stored := store.find(target)):
             self._stored.append((stored, file.sha256))
@@ -41,14 +49,13 @@ class Appending:
     def _appended(
         self, store: BucketStore, target: str, source: Path, progress: transfer.Progress
     ) -> File | None:
+        """None if the store has nothing that this history begins with."""
+        if len(self._stored) < self._back:
+            return None
         start, sha256 = self._stored[0]
-        with open_file(source, HISTORY) as opened:
+        with open_file(source, HISTORY) as opened, suppress(MissingError, ReplacedError):
             size, reader = os.fstat(opened.fileno()).st_size, transfer.HashingReader(opened, progress)
-            if reader.skip(start.size) != sha256:
-                return None
-            try:
+            if reader.skip(start.size) == sha256 and store.find(start.path) == start:
                 store.append(target, start, cast(BinaryIO, reader), size - start.size)
-            except (StoreError, MissingError, ReplacedError) as error:
-                logger.info("The history is sent whole, since the store has not copied its start: %r", error)
-                return None
-        return File(HISTORY, size, reader.digest.hexdigest())
+                return File(HISTORY, size, reader.digest.hexdigest())
+        return None

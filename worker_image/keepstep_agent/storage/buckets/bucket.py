@@ -172,7 +172,7 @@ class BucketStore(Store):
         with self._asking("write", path):
             self._put_after(start._replace(path=self._key(start.path)), key, source, size, stamp)
             self._request(partial(self._confirm, key, start.size + size, stamp))
-        # Not every store honours a condition on the source of a copy.
+        # Afterwards, since not every store would honour a condition on the source of the copy.
         if self.find(start.path) != start:
             raise ReplacedError(start.path)
 

@@ -125,7 +125,7 @@ class S3Store(BucketStore):
         try:
             parts = self._send_parts(source, size, send, self._copy_parts(start.size, copy))
             self._request(partial(complete, parts), mid_transfer=True)
-        except (StoreError, OSError):
+        except (StoreError, MissingError, OSError):
             with suppress(StoreError), self._translating():
                 self._client._abort_multipart_upload(bucket, key, upload)
             raise
