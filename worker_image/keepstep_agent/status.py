@@ -90,9 +90,8 @@ class Status:
         """The folder's, and what the disk had no room for."""
         with self._lock:
             now, is_written = self.now, self.now == self._written
-        has_ended = self.launcher_has_ended  # first, so that the report has its last words
         report = self.folder.live_report() if live else self.folder.report()
-        if live and has_ended and report.outcome is None:
+        if live and self.launcher_has_ended and not self.folder.ended.exists():
             report = replace(report, was_killed=True)
         if is_written:
             return report

@@ -70,14 +70,16 @@ class News:
         self._state, self._stepped_at = "", float("-inf")
         self._step: int | None = None
         self._size: str | None = None
-        self._told: set[int] = set()
+        # By attempt, the cause. That of a kill may be corrected.
+        self._told: set[tuple[int, str | None]] = set()
         self._notes: list[Note] = []
 
     def of(self, moment: Moment) -> Iterator[str]:
         job = moment.job
         for restart in restarts_of(job):
-            if (restart.pause is not None or job.is_over) and restart.ended.number not in self._told:
-                self._told.add(restart.ended.number)
+            news = restart.ended.number, restart.ended.cause
+            if (restart.pause is not None or job.is_over) and news not in self._told:
+                self._told.add(news)
                 yield str(restart)
         yield from (f"No longer holds: {each.message}" for each in self._notes if _is_gone(each, job.notes))
         yield from (f"Note: {each.message}" for each in job.notes if each not in self._notes)

@@ -77,7 +77,7 @@ def _record(job: TrainingJob, observed: Observed, decision: Decision, now: datet
     job.status.start_time = job.status.start_time or job.metadata.creation_timestamp
     results.record_progress(job, observed)
     results.record_results(job, observed, now)
-    kills.confirm(job, observed, decision)
+    kills.confirm(job, observed, decision, now)
     size.record_size(job, observed, now)
     exactness.judge_exactness(job, observed, decision, now)
     running.note_training(job, observed, decision, now)

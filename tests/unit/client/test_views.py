@@ -16,6 +16,7 @@ from keepstep_client.text import duration
 from keepstep_client.views import chart, description, leaderboard, lists, watching
 from tests.unit.operator import builders
 from tests.unit.operator.elastic_world import ElasticWorld
+from tests.unit.operator.planning.restart.test_kills import full, kill
 from tests.unit.operator.sweep_world import SweepWorld
 
 
@@ -90,6 +91,17 @@ def test_piped_watch_tells_each_piece_of_news_once(preempted):
     news, moment = watching.News(), Moment(preempted, 600, 1000, {}, None, [])
     assert [line.split()[0] for line in news.of(moment)] == ["Attempt", "step", "Running:"]
     assert list(news.of(moment)) == []
+
+
+def test_piped_watch_tells_a_restart_again_when_its_cause_is_corrected():
+    victim, news = kill(world := full()), watching.News()
+
+    def told():
+        return [x for x in news.of(Moment(status_of(world.train(1)), None, None, {}, None, [])) if "-0 " in x]
+
+    assert "was killed" in told()[0]
+    world.exit(victim, 137, reason="OOMKilled")
+    assert "ran out of memory" in told()[0]
 
 
 WHY_SHORT = "2 of 3 workers train. worker-0: Insufficient nvidia.com/gpu."

@@ -47,7 +47,7 @@ def judge(job: TrainingJob, observed: Observed, now: datetime) -> Ending | Undec
     endings = [
         ending
         for pod, report in reports
-        if (ending := ending_of(pod, report) or kills.presumed(job, pod, observed))
+        if (ending := ending_of(pod, report))
         and (ending.final or ending.cause in (*PREEMPTIONS, Cause.HUNG) or not _obeyed(pod, attempt))
     ]
     # A GPU that is not there for a job which has trained is the fault of one node.
@@ -62,6 +62,9 @@ def judge(job: TrainingJob, observed: Observed, now: datetime) -> Ending | Undec
     for slot in (each for each in slots if attempt.start_time and each not in pods):
         name = naming.pod_name(job, slot, attempt.number)
         endings.append(Ending(Cause.DELETED, f"{slot} was deleted", kept.get(name.rpartition("-")[0], name)))
+    # Last, so that of equals any other comes first.
+    ended = {each.pod for each in endings}
+    endings += kills.presumed(job, [pod for pod in pods.values() if pod.name not in ended], observed)
     if not (endings or attempt.stop_time):
         return None
     first = min(endings, key=lambda each: (_weight(each.cause), each.time or now), default=_UNEXPLAINED)

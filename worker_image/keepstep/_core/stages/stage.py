@@ -280,6 +280,7 @@ class Stage(Generic[B]):
         may_wait = self._progress.can_regroup and not self._regrouping.has_told_rank
         if self._rank == saver:
             self._save_on_notice_at = time.monotonic() + ANSWER_SECONDS * may_wait
+        # If the script asks for its rank meanwhile, the leader may have logged more. Then only a stop saves.
         has_history = may_wait or self._rank in (0, saver)
         if not has_history or time.monotonic() < self._save_on_notice_at:
             return False

@@ -51,7 +51,7 @@ def test_it_is_a_kill_if_the_pod_goes_without_a_word():
     assert counts(world) == (1, {"Killed": 1}, 1, 0)
 
 
-@pytest.mark.parametrize("options", [{"backoffLimit": 0}, {"fewest": 4}])
+@pytest.mark.parametrize("options", [{"backoffLimit": 1}, {"fewest": 4}])
 def test_the_kubelet_is_waited_for_if_the_job_could_not_simply_go_on(options):
     victim = kill(world := full(**options))
     assert world.status.attempt == 1
@@ -60,18 +60,36 @@ def test_the_kubelet_is_waited_for_if_the_job_could_not_simply_go_on(options):
     assert (world.status.attempts[0].cause, world.status.failures) == ("OOMKilled", 1)
 
 
-def test_running_out_of_memory_again_and_again_fails_the_job():
-    world = full(fewest=1, backoffLimit=1)
-    for index in range(2):
-        world.exit(kill(world, index), 137, reason="OOMKilled")
-        world.train()
-    assert (world.status.phase, world.status.failures) == ("Failed", 2)
+@pytest.mark.parametrize("is_confirmed", [True, False])
+def test_it_is_also_waited_for_after_a_failure_or_what_may_be_one(is_confirmed):
+    first = kill(world := full(fewest=1))
+    if is_confirmed:
+        world.exit(first, 137, reason="OOMKilled")
+    kill(world.train(), 1)
+    assert [each.cause for each in world.status.attempts] == ["OOMKilled" if is_confirmed else "Killed", None]
 
 
-def test_the_third_kill_at_one_step_is_not_free_though_none_is_confirmed():
-    world = full(fewest=1)
-    for index in range(3):
-        kill(world, index)
-        world.steps = 0
-        world.train()
-    assert [each.cause for each in world.status.attempts] == ["Killed", "Killed", None]
+def test_running_out_of_memory_counts_though_the_pod_seemed_lost_and_was_deleted():
+    world = full()
+    victim = world.pod(0)
+    world.says(victim, was_killed=True)
+    del world.reports[victim]
+    world.step()
+    assert ("deletionTimestamp" in world.pods[victim]["metadata"], world.status.restarts) == (True, 0)
+    world.exit(victim, 137, reason="OOMKilled")
+    world.step()
+    assert counts(world) == (1, {"OOMKilled": 1}, 0, 1)
+
+
+def test_it_is_a_kill_if_the_kubelet_is_silent_past_the_pods_deadline():
+    world = full()
+    world.delete(kill(world))
+    assert counts(world.train(29)) == (0, {}, 0, 0)
+    assert counts(world.train(1)) == (1, {"Killed": 1}, 1, 0)
+
+
+def test_an_eviction_at_the_same_moment_is_blamed_first():
+    world = full()
+    world.delete(world.pod(2), "EvictionByEvictionAPI")
+    world.says(world.pod(0), was_killed=True)
+    assert counts(world) == (1, {"Evicted": 1}, 1, 0)
