@@ -206,8 +206,8 @@ def _has_fallen_silent(pod: Pod, started: Attempt, observed: Observed) -> bool:
 def _was_killed(pod: Pod, observed: Observed) -> bool:
     """The others of an elastic job do not wait for its script to begin anew."""
     report = observed.live_reports.get(pod.uid)
-    was_killed = report and (report.was_killed or report.pending_exit_code == KILLED_CODE)
-    return bool(pod.default_shards and was_killed)
+    script_was = report and report.pending_exit_code == KILLED_CODE
+    return bool(pod.default_shards and (script_was or observed.was_killed(pod)))
 
 
 def _is_outdated(report: Report | None, pod: Pod) -> bool:

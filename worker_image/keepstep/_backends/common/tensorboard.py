@@ -21,10 +21,10 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from keepstep._core.reporting.events import EVENTS, EventWriter
+from keepstep._core.reporting.summary import as_text
 
 # Fewer take less time than a process's start.
 LEAST_FOR_A_PROCESS = 5000
-LINES_AT_ONCE = 2000
 
 
 class _Records(EventWriter):
@@ -61,8 +61,7 @@ class _Earlier:
     def _feed(self) -> None:
         assert self.process.stdin
         with contextlib.suppress(BrokenPipeError), self.process.stdin as pipe:
-            for start in range(0, len(self.history), LINES_AT_ONCE):
-                pipe.write("\n".join([*self.history[start : start + LINES_AT_ONCE], ""]).encode())
+            pipe.writelines(map(str.encode, as_text(self.history)))
 
 
 class Events(EventWriter):

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from keepstep._core.checkpoint.links import link
+from keepstep._core.reporting.summary import as_text
 from keepstep.protocol.folder import HISTORY
-
-# An attempt's first save writes them all, while training waits.
-LINES_AT_ONCE = 1000
 
 
 class HistoryFiles:
@@ -31,7 +29,6 @@ class HistoryFiles:
             del self._files[unused]
         written = self._files.pop(file, 0)  # not used again if the write fails
         with file.open("a") as lines:
-            for start in range(written, len(history), LINES_AT_ONCE):
-                lines.write("\n".join(history[start : start + LINES_AT_ONCE]) + "\n")
+            lines.writelines(as_text(history[written:]))
         self._files[file] = len(history)
         link(file, checkpoint / HISTORY)

@@ -116,5 +116,10 @@ class Summaries:
             self._of_blocks.append(copy.deepcopy(self.now))
 
 
+def as_text(lines: Sequence[str]) -> Iterator[str]:
+    """A block at a time, which is far quicker than a line and takes less memory than all."""
+    return ("\n".join([*lines[start : start + BLOCK], ""]) for start in range(0, len(lines), BLOCK))
+
+
 def entries_in(lines: Iterable[str]) -> Iterator[dict[str, Any]]:
     return (json_numbers.decoded(json.loads(line)) for line in lines)

@@ -83,9 +83,6 @@ class AzureStore(bucket.BucketStore):
             raise
         return True
 
-    def _put_large(self, key: str, source: BinaryIO, size: int, stamp: str) -> None:
-        self._put_after(bucket.NOTHING, key, source, size, stamp)
-
     def _put_after(self, start: StoredObject, key: str, source: BinaryIO, size: int, stamp: str) -> None:
         def block(number: int) -> BlobBlock:
             """All uploads to one blob share their blocks' names, which must be of one length."""

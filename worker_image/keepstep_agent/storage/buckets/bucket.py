@@ -26,8 +26,6 @@ PARTS_AT_ONCE = 3
 # The entry of an object's metadata that tells its upload from any other. Azure allows no hyphen in the name,
 # and nginx drops a header with an underscore.
 STAMP = "keepstepupload"
-# What an ordinary upload comes after.
-NOTHING = StoredObject("", 0, "")
 
 
 class BucketStore(Store):
@@ -67,9 +65,9 @@ class BucketStore(Store):
     def _put_new(self, key: str, content: bytes) -> bool:
         """False if the store says that the object exists."""
 
-    @abstractmethod
     def _put_large(self, key: str, source: BinaryIO, size: int, stamp: str) -> None:
         """In parts, with each request passed through `_request`."""
+        self._put_after(StoredObject("", 0, ""), key, source, size, stamp)
 
     @abstractmethod
     def _put_after(self, start: StoredObject, key: str, source: BinaryIO, size: int, stamp: str) -> None:

@@ -20,7 +20,7 @@ from minio.error import MinioException, S3Error
 
 from keepstep_agent.storage.buckets import transport
 from keepstep_agent.storage.buckets.aws_credentials import provider_for
-from keepstep_agent.storage.buckets.bucket import NOTHING, STAMP, BucketStore
+from keepstep_agent.storage.buckets.bucket import STAMP, BucketStore
 from keepstep_agent.storage.buckets.retries import TRANSIENT_STATUSES
 from keepstep_agent.storage.errors import (
     MissingError,
@@ -94,9 +94,6 @@ class S3Store(BucketStore):
                 raise UnsafeStoreError(self.url) from None
             raise
         return True
-
-    def _put_large(self, key: str, source: BinaryIO, size: int, stamp: str) -> None:
-        self._put_after(NOTHING, key, source, size, stamp)
 
     def _put_after(self, start: StoredObject, key: str, source: BinaryIO, size: int, stamp: str) -> None:
         bucket = self._bucket
