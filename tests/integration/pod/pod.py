@@ -92,14 +92,18 @@ class Pod:
         self.agent = self._start("agent", [sys.executable, "-m", "keepstep_agent"], self.agent_env)
         eventually(lambda: self.get("/ready") is not None, every=0.02)
 
-    def launch(self, *command):
+    def launch(self, *command, first=None):
+        """`first` is code to run in the launcher's own process."""
+        program = [self.path / "library/keepstep_launch.py"]
+        if first:
+            then = f"import runpy; runpy.run_path({str(program[0])!r}, run_name='__main__')"
+            program = ["-c", f"import sys; sys.path.insert(0, {str(program[0].parent)!r})\n{first}\n{then}"]
         # -S hides every installed package, as in an image that has nothing but Python.
-        launcher = [sys.executable, "-S", self.path / "library/keepstep_launch.py"]
-        self.launcher = self._start("launcher", [*launcher, *command], {})
+        self.launcher = self._start("launcher", [sys.executable, "-S", *program, *command], {})
         return self
 
-    def launch_code(self, code):
-        return self.launch(sys.executable, "-S", "-c", PRELUDE + code)
+    def launch_code(self, code, first=None):
+        return self.launch(sys.executable, "-S", "-c", PRELUDE + code, first=first)
 
     def run_without_launcher(self, *command):
         eventually(lambda: self.folder.report().resumed_step is not None)

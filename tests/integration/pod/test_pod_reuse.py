@@ -138,6 +138,37 @@ def test_a_script_that_ends_when_started_early_is_run_again(training, fault):
     assert switch(pod).metrics == {"early": "False"}
 
 
+# Parks on the script's behalf, just before the launcher reads its progress for the nth time in the stop.
+PARKS_AT_A_READ = """
+import itertools
+from keepstep.protocol.folder import AttemptFolder, write_record
+from keepstep.protocol.records import Progress
+folder, reads = AttemptFolder.from_environment(), itertools.count(1)
+def hook(event, arguments):
+    is_read = event == "open" and str(arguments[0]) == str(folder.progress)
+    if is_read and folder.staying.exists() and next(reads) == %d:
+        write_record(folder.progress, Progress("Stopped", can_wait=True, can_regroup=True, is_parked=True))
+sys.addaudithook(hook)
+"""
+BEFORE_ITS_FIRST_STAGE = """
+write_record(folder.progress, Progress("Starting", can_wait=True, can_regroup=True))
+folder = AttemptFolder(folder.pod_dir, 2)
+wait_for("released"); folder.waiting.touch(); announce("Training"); wait_for("the end")
+"""
+
+
+@pytest.mark.parametrize("read", range(1, 7))
+def test_a_script_that_parks_while_the_launcher_looks_at_it_lives_on(new_pod, read):
+    pod = new_pod()
+    pod.assign("Start", **FAST)
+    pod.launch_code(BEFORE_ITS_FIRST_STAGE, first=PARKS_AT_A_READ % read).reach("Starting")
+    pod.assign("Stop", successor=2, **FAST)
+    assert until(pod, lambda report: report.outcome and report.successor == 2).outcome == "Stopped"
+    pod.attempt = 2
+    pod.assign("Start", **FAST)
+    assert until(pod, lambda report: report.attempt == 2 and report.activity).activity == "Training"
+
+
 def test_a_kept_pod_leads_once_it_is_the_first_member_and_an_agent_that_crashed_remembers(new_pod, on_volume):
     leader, pod = new_pod(attempt=1), new_pod(attempt=1, index=1, workers=["127.0.0.1:1", "127.0.0.1:2"])
     pod.agent_env["KEEPSTEP_KEEP_LAST"] = "1"

@@ -158,7 +158,7 @@ class Attempt:
         meter = LoadMeter(os.getpid(), with_root=False)
         threading.Thread(target=meter.keep_looking, args=[self._folder, over], daemon=True).start()
         stopping, exit_code = self._supervise(group)
-        self._standby.park(group) if self._is_parked() else group.close()
+        self._standby.park(group) if self._progress().is_parked else group.close()
         over.set()
         if not stopping and self._folder.released.exists() and not self._folder.waiting.exists():
             self._say(f"The script was started early and exited with code {exit_code}. It is run again.")
@@ -202,16 +202,13 @@ class Attempt:
 
     def _exit_code_of(self, group: ProcessGroup) -> int | None:
         """For a script that has parked, the one with which it would have exited."""
-        if (code := group.exit_code()) is None and self._is_parked():
-            return _EXIT_CODES[self._progress().activity]
+        if (code := group.exit_code()) is None and (progress := self._progress()).is_parked:
+            return _EXIT_CODES[progress.activity]
         return code
 
-    def _is_parked(self) -> bool:
-        return self._progress().is_parked
-
-    def _stops_by_itself(self) -> bool:
+    def _stops_by_itself(self, progress: Progress) -> bool:
         """A signal would also end the shell around a script that is to live on, and its helpers."""
-        told, progress = self._assignment, self._progress()
+        told = self._assignment
         is_sound = not (self._terminated() or self._folder.hang.exists() or told.stacks)
         meets = self._was_kept and progress.activity == Activity.STARTING
         runs = progress.activity in (Activity.STARTING, Activity.TRAINING, Activity.IDLE)
@@ -279,29 +276,29 @@ class Attempt:
         while group.exit_code() is None or group.send(0):
             if self._terminated():
                 touch(self._folder.leaving)
-            needs_signal = not (is_signalled or self._stops_by_itself())
-            overdue = time.monotonic() - began > (grace_for_save if self._is_saving() else grace)
-            if self._is_parked():  # last, since parking changes the two answers above
+            # The script moves on meanwhile, so all that follows goes by this one reading.
+            written = read_record(self._folder.progress, Progress)
+            if (progress := written or Progress()).is_parked:
                 return
-            if needs_signal:
+            by_itself = self._stops_by_itself(progress)
+            if not (is_signalled or by_itself):
                 is_signalled = group.send(signal.SIGTERM) and group.send(signal.SIGCONT)
-            # Before its first stage the library has nothing to save, and may be stuck waiting for a peer.
-            report = self._folder.report()
-            is_starting = report.activity == Activity.STARTING or self._is_before_init(report)
+            overdue = time.monotonic() - began > (grace_for_save if self._is_saving(progress) else grace)
             if overdue and not (is_killed or is_hung):
                 self._say(_OVERDUE.format(grace))
-            if overdue or (is_starting and not self._stops_by_itself()):
+            if overdue or (self._is_starting(written) and not by_itself):
                 group.kill()
                 is_killed = True
             self._pause(group)
 
-    def _is_saving(self) -> bool:
+    def _is_saving(self, progress: Progress) -> bool:
         """A script that is to live on may also wait for a peer's save. It notices if that peer is lost."""
-        waits = self._progress().phase == Phase.SAVING and self._stops_by_itself()
+        waits = progress.phase == Phase.SAVING and self._stops_by_itself(progress)
         return waits or (self._folder.outbox / DRAFT).exists()
 
-    def _is_before_init(self, report: Report) -> bool:
-        return report.activity is None and self._folder.released.exists()
+    def _is_starting(self, progress: Progress | None) -> bool:
+        """Before its first stage the library has nothing to save, and may be stuck waiting for a peer."""
+        return progress.activity == Activity.STARTING if progress else self._folder.released.exists()
 
     def _keep_stacks(self) -> None:
         """Not in the tail, where they would push out the script's own last words."""
