@@ -220,9 +220,12 @@ def test_the_agent_tells_at_once_that_the_launcher_was_killed(training):
     assert (before.was_killed, told.was_killed, told.milestone != before.milestone) == (False, True, True)
 
 
-def test_a_launcher_that_exits_was_not_killed(training):
+@pytest.mark.parametrize("had_room", [True, False])
+def test_a_launcher_that_exits_was_not_killed(training, had_room):
     (pod := training()).assign("Stop")
     pod.ended()
+    if not had_room:
+        pod.folder.ended.write_bytes(b"")  # all that it can leave on a full disk
     let_the_agent_look(pod, "Stop")
     assert not Report.from_json(pod.get("/status")).was_killed
 

@@ -113,7 +113,7 @@ class StandbyScript:
             self._end()
             self.crashed, self._has_failed = group, True
         elif code is not None:
-            self._postpone(f"it exited with code {code} before keepstep.init()", running)
+            self._postpone(f"it exited with code {code} ahead of its attempt", running)
         elif running and time.monotonic() - self._measured_at > MEMORY_SECONDS:
             self._measured_at = time.monotonic()
             if memory.room({group.id, running.id}) < 0:

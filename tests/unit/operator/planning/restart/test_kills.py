@@ -88,6 +88,15 @@ def test_it_is_a_kill_if_the_kubelet_is_silent_past_the_pods_deadline():
     assert counts(world.train(1)) == (1, {"Killed": 1}, 1, 0)
 
 
+@pytest.mark.parametrize(("fewest", "members", "cause"), [(2, [2, 3], "Killed"), (3, [0, 1, 2, 3], None)])
+def test_all_that_are_killed_at_once_count_against_the_fewest_workers(fewest, members, cause):
+    world = full(fewest=fewest)
+    pods = [world.pod(index) for index in range(4)]
+    world.says(*pods[:2], was_killed=True)
+    world.says(*pods[2:], **PEER_LOST, successor=2)
+    assert (world.members, world.status.attempts[0].cause) == (members, cause)
+
+
 def test_an_eviction_at_the_same_moment_is_blamed_first():
     world = full()
     world.delete(world.pod(2), "EvictionByEvictionAPI")
