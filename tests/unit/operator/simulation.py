@@ -103,8 +103,8 @@ class Simulation:
     def _assign(self, pod, assignment):
         if assignment.action == "Start":
             busy = [each for each in self.scripts() if each.outcome is None or each.uploading is not None]
-            busy = [each for each in busy if not (each.offered and assignment.makes_leader(each.seen.slot))]
             earlier = [each for each in busy if each.attempt < assignment.attempt and not each.cut_at]
+            earlier = [it for it in earlier if not (it.offered and assignment.makes_leader(it.seen.slot))]
             assert not earlier or pod.slot.role == names.EVALUATOR, "an earlier attempt could still save"
         self.told[pod.uid] = assignment
         for machine in self._find(pod):
