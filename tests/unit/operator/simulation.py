@@ -38,6 +38,8 @@ class Simulation:
         self.befell, self.trained_out, self.started = {}, set(), Counter()
         self.resumed, self.sizes, self.broken = {}, {}, set()
         self.leaders = {}
+        # The pods that were cut off. That lasts, so a newcomer may bring it into any later attempt.
+        self.cut = set()
         # By attempt, the upload from whose files it began.
         self.ahead = {}
         self.restart_operator()
@@ -183,6 +185,7 @@ class Simulation:
             self._remove(machine)
         elif fault == "cut":
             machine.cut_at = self.now
+            self.cut.add(machine.name)
         elif fault == "hang":
             machine.script.hang = "made no progress"
         else:

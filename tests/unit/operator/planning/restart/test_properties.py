@@ -159,6 +159,7 @@ class Life(RuleBasedStateMachine):
         for attempt in (each for each in status.attempts if each.cause and not is_presumed(each)):
             assert self.ended.setdefault(attempt.number, attempt.cause) == attempt.cause
             befell = set(self.world.befell.get(attempt.number, []))
+            befell |= {"cut"} if attempt.pod in self.world.cut else set()
             if attempt.cause not in FREE - PREEMPTIONS:
                 assert befell & EXPLAINS.get(attempt.cause, set()), (attempt, befell)
         causes = list(self.ended.values())
